@@ -1,0 +1,96 @@
+"""Random numbers as a function of (seed, trial, step) alone.
+
+A trial therefore does not depend on its batch, and every policy faces the same draws. The
+generator is Threefry-2x32 with 20 rounds, as in `jax.random`, written as straight-line code
+because JAX's CPU version is a loop that XLA does not vectorise well.
+"""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+_STREAM_SLOTS = np.uint32(16)  # fixed, so that adding a stream changes no existing draw
+
+
+class Stream(enum.IntEnum):
+    """The independent streams of one trial."""
+
+    INSTANCE = 0
+    PRIORITY = 1
+    REWARD = 2
+    ROUND = 3
+    POLICY = 4
+
+
+def threefry(key0: Array, key1: Array, count0: ArrayLike, count1: ArrayLike) -> tuple[Array, Array]:
+    """Two random words from a key and a counter. All are uint32 and broadcast together."""
+    shape = jnp.broadcast_shapes(*(jnp.shape(word) for word in (key0, count0, count1)))
+    keys = [jnp.broadcast_to(key, shape) for key in (key0, key1, key0 ^ key1 ^ _PARITY)]
+    low = lax.add(jnp.broadcast_to(count0, shape), keys[0])
+    high = lax.add(jnp.broadcast_to(count1, shape), keys[1])
+    for group in range(5):
+        for bits in _ROTATIONS[group % 2]:
+            low = lax.add(low, high)
+            left = lax.shift_left(high, np.uint32(bits))
+            right = lax.shift_right_logical(high, np.uint32(32 - bits))
+            high = lax.bitwise_xor(lax.bitwise_or(left, right), low)
+        low = lax.add(low, keys[(group + 1) % 3])
+        high = lax.add(lax.add(high, keys[(group + 2) % 3]), np.uint32(group + 1))
+    return low, high
+
+
+def trial_keys(seed: int, trials: np.ndarray) -> np.ndarray:
+    """The `[2, trials]` key words of these trials. Distinct (seed, trial) pairs never collide."""
+    return np.stack([np.full(trials.shape, seed), trials]).astype(np.uint32)
+
+
+def words(key: Array, stream: Stream, row: ArrayLike, column: ArrayLike = 0) -> tuple[Array, Array]:
+    """The two words at a position of one stream. `key` is `[2]`, or `[2, lanes]`."""
+    tagged = jnp.asarray(column, jnp.uint32) * _STREAM_SLOTS + np.uint32(stream)
+    return threefry(key[0], key[1], jnp.asarray(row, jnp.uint32), tagged)
+
+
+def jax_key(key: Array, stream: Stream, row: ArrayLike = 0) -> Array:
+    """A `jax.random` key for one position of one trial's stream."""
+    return jax.random.wrap_key_data(jnp.stack(words(key, stream, row)), impl="threefry2x32")
+
+
+def uniform(word: Array) -> Array:
+    """A word's top 23 bits as the midpoint of their interval, so never 0 or 1."""
+    one_to_two = lax.bitcast_convert_type((word >> 9) | np.uint32(0x3F800000), jnp.float32)
+    return one_to_two - np.float32(1 - 2.0**-24)
+
+
+def priority(key: Array, arms: int) -> Array:
+    """A uniformly random permutation of the arms, for one trial."""
+    draws, _ = words(key, Stream.PRIORITY, jnp.arange(arms))
+    return jnp.argsort(draws).astype(jnp.int32)
+
+
+def _both_uniforms(low: Array, high: Array, axis: int) -> Array:
+    """Stack the uniforms of both words.
+
+    XLA gives each output its own copy of the hash. Through one complex value it hashes once.
+    """
+    packed = lax.complex(uniform(low), uniform(high))
+    return jnp.stack([packed.real, packed.imag], axis).astype(float)
+
+
+def reward_noise(keys: Array, done: Array, steps: int) -> Array:
+    """`[steps, lanes]` uniforms for the steps after `done`. Both numbers must be even."""
+    pairs = (done >> 1) + jnp.arange(steps // 2, dtype=jnp.int32)
+    return _both_uniforms(*words(keys, Stream.REWARD, pairs[:, None]), axis=1).reshape(steps, -1)
+
+
+def round_noise(key: Array, t: Array, draws: int) -> Array:
+    """`[draws]` uniforms for the environment's step `t` of one trial."""
+    if draws == 0:
+        return jnp.zeros(0)
+    pairs = jnp.arange((draws + 1) // 2, dtype=jnp.int32)
+    return _both_uniforms(*words(key, Stream.ROUND, t, pairs), axis=0).reshape(-1)[:draws]

@@ -1,0 +1,32 @@
+"""The built-in environments. A spec names each by its key in `KINDS`."""
+
+from bwcro_jax.core import Env
+from bwcro_jax.envs.k_armed import (
+    Bernoulli,
+    BernoulliPrior,
+    Gaussian,
+    LowerBound,
+    OneArmed,
+    TwoArmed,
+)
+from bwcro_jax.envs.linear import Linear
+
+KINDS: dict[str, type[Env]] = {
+    "two_armed": TwoArmed,
+    "bernoulli": Bernoulli,
+    "gaussian": Gaussian,
+    "bernoulli_prior": BernoulliPrior,
+    "one_armed": OneArmed,
+    "lower_bound": LowerBound,
+    "linear": Linear,
+}
+
+__all__ = [
+    "Bernoulli",
+    "BernoulliPrior",
+    "Gaussian",
+    "Linear",
+    "LowerBound",
+    "OneArmed",
+    "TwoArmed",
+]

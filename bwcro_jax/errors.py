@@ -1,0 +1,19 @@
+"""The one exception that bad input raises, and the wording its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A spec, file or argument that cannot be used. The message names the cause."""
+
+
+def unknown(what: str, name: object, known: Iterable[object]) -> str:
+    """Word the refusal of a misspelt name, with the nearest known one."""
+    names = [str(candidate) for candidate in known]
+    by_lower = {candidate.lower(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+    if nearest:
+        return f"unknown {what} {name!r}; did you mean {by_lower[nearest[0]]!r}?"
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"unknown {what} {name!r}; " + (f"choose from {listed}" if names else "there are none")

@@ -1,0 +1,18 @@
+"""Sizes past which input is refused. All lie well above real use; docs/spec.md lists them."""
+
+# Steps are 32-bit integers, and a doubled horizon must still fit.
+MAX_HORIZON = 1_000_000_000
+MAX_TRIALS = 1_000_000_000
+MAX_ARMS = 10_000
+MAX_DIM = 2_048
+# One step's contexts, arms times dim.
+MAX_CONTEXT_SIZE = 1_000_000
+MAX_GRID_CELLS = 1_000_000
+MAX_AXES = 16
+MAX_POLICIES = 1_000
+MAX_NESTING = 8
+MAX_CURVE_POINTS = 10_000
+MAX_SPEC_BYTES = 4_000_000
+# Parameters are squared and multiplied by the horizon in float32.
+MAX_MAGNITUDE = 1e12
+MIN_POSITIVE = 1e-12
