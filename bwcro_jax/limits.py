@@ -16,3 +16,16 @@ MAX_SPEC_BYTES = 4_000_000
 # Parameters are squared and multiplied by the horizon in float32.
 MAX_MAGNITUDE = 1e12
 MIN_POSITIVE = 1e-12
+
+# Data files; docs/data.md lists these.
+MAX_COLUMNS = 4_096
+# Distinct values of a categorical column or a label.
+MAX_LEVELS = 1_000
+# Columns after one-hot coding. Their covariance matrix is diagonalised.
+MAX_FEATURES = 4_096
+# Rows times columns held in memory, before and after one-hot coding.
+MAX_CELLS = 250_000_000
+MAX_LINE_LENGTH = 4_000_000
+# Events are counted in 32 bits, and a trial's start plus its position must still fit.
+MAX_EVENTS = 1_000_000_000
+MAX_POOLS = 1_000_000

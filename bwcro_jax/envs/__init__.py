@@ -1,6 +1,7 @@
 """The built-in environments. A spec names each by its key in `KINDS`."""
 
 from bwcro_jax.core import Env
+from bwcro_jax.envs.classification import Classification
 from bwcro_jax.envs.k_armed import (
     Bernoulli,
     BernoulliPrior,
@@ -10,6 +11,7 @@ from bwcro_jax.envs.k_armed import (
     TwoArmed,
 )
 from bwcro_jax.envs.linear import Linear
+from bwcro_jax.envs.replay import Replay
 
 KINDS: dict[str, type[Env]] = {
     "two_armed": TwoArmed,
@@ -19,14 +21,18 @@ KINDS: dict[str, type[Env]] = {
     "one_armed": OneArmed,
     "lower_bound": LowerBound,
     "linear": Linear,
+    "classification": Classification,
+    "replay": Replay,
 }
 
 __all__ = [
     "Bernoulli",
     "BernoulliPrior",
+    "Classification",
     "Gaussian",
     "Linear",
     "LowerBound",
     "OneArmed",
+    "Replay",
     "TwoArmed",
 ]

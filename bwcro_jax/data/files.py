@@ -1,0 +1,128 @@
+"""Finding, opening and fingerprinting data files."""
+
+import contextlib
+import glob
+import gzip
+import hashlib
+import io
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, cast
+
+from bwcro_jax.errors import InputError
+from bwcro_jax.limits import MAX_LINE_LENGTH
+
+Location = str | os.PathLike[str]
+Locations = Location | Sequence[Location]
+
+_GZIP = b"\x1f\x8b"
+_UNSUPPORTED = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"BZh91AY": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+_NOT_DATA = (".", "_", "readme", "license", "licence")
+_ENCODING_HINT = 'set encoding, such as "cp1252" for Windows or "utf-16" for "Unicode text"'
+
+
+def find_files(path: Locations) -> list[Path]:
+    """The files that a path, a folder, a glob or a list of them names, each in name order."""
+    entries = [path] if isinstance(path, str | os.PathLike) else path
+    files = [file for entry in entries for file in _expand(entry)]
+    if not files:
+        raise InputError("path names no files")
+    seen: dict[str, Path] = {}
+    for file in files:
+        unpacked = str(file.resolve()).removesuffix(".gz")
+        if unpacked in seen:
+            raise InputError(f"path names the same data twice: {seen[unpacked]} and {file}")
+        seen[unpacked] = file
+    return files
+
+
+def _expand(entry: Location) -> list[Path]:
+    if not os.fspath(entry):
+        raise InputError("path is empty")
+    path = Path(os.path.expanduser(entry))  # noqa: PTH111 (Path's version raises on "~typo")
+    with _explained(path):
+        if path.is_file():
+            return [path]
+        if path.is_dir():
+            found = [file for file in path.iterdir() if not file.name.lower().startswith(_NOT_DATA)]
+        else:
+            found = [Path(match) for match in glob.glob(str(path))]  # noqa: PTH207
+        files = sorted(file for file in found if file.is_file())
+        if not files:
+            cause = "the folder holds no data files" if path.is_dir() else "no such file"
+            raise InputError(f"{path}: {cause}")
+    return files
+
+
+def fingerprints(files: Sequence[Path]) -> dict[str, str]:
+    """Each file's SHA-256, under its name, with as many folders as tell the files apart."""
+    paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 (keeps links' names)
+    root = os.path.commonpath([path.parent for path in paths])
+    digests = {}
+    for path in paths:
+        with _explained(path), path.open("rb") as stream:
+            name = path.relative_to(root).as_posix()
+            digests[name] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return digests
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise InputError(f"{path} is truncated: its gzip stream ends early") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A file's content, unpacked if it is gzip. Faults met while reading become `InputError`."""
+    with _explained(path), path.open("rb") as raw:
+        start = raw.peek(32)
+        for magic, kind in _UNSUPPORTED.items():
+            if start.startswith(magic):
+                raise InputError(f"{path} is {kind}: save the data as a plain or gzip file")
+        if start.startswith(_GZIP):
+            with gzip.GzipFile(fileobj=raw) as unpacked:
+                yield cast(IO[bytes], unpacked)
+        else:
+            yield raw
+
+
+@contextlib.contextmanager
+def open_lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
+    """A text file's lines, each ending in a line feed whatever the file uses."""
+    with open_bytes(path) as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding)
+        except LookupError:
+            raise InputError(f"unknown encoding {encoding!r}") from None
+        try:
+            yield _bounded_lines(path, text)
+        except UnicodeError:
+            name = encoding.removesuffix("-sig")
+            raise InputError(f"{path} is not {name} text: {_ENCODING_HINT}") from None
+
+
+def _bounded_lines(path: Path, text: IO[str]) -> Iterator[str]:
+    line = text.readline(MAX_LINE_LENGTH).removeprefix("\ufeff")
+    if "\0" in line:
+        raise InputError(f"{path} holds zero bytes. If it is text, {_ENCODING_HINT}")
+    while line:
+        if len(line) >= MAX_LINE_LENGTH - 1:
+            raise InputError(f"{path} has a line of over {MAX_LINE_LENGTH:,} characters")
+        yield line
+        line = text.readline(MAX_LINE_LENGTH)

@@ -1,0 +1,35 @@
+"""Reads a classification table."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bwcro_jax.data.features import encode_rows
+from bwcro_jax.data.source import ColumnKey
+from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
+from bwcro_jax.errors import InputError
+
+
+class Labelled(NamedTuple):
+    """`[rows, components]` encoded rows, and `[rows]` indices into `classes`."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    classes: tuple[str, ...]
+    report: dict[str, Any]
+
+
+def read_labelled(given: TableInput, label: ColumnKey, components: int | None = None) -> Labelled:
+    table = read_table(given, {"label": Role(label)})
+    labels, classes = as_arms(table.roles["label"], "label")
+    if not table.features:
+        raise InputError("the table has no feature columns beside its label")
+    rows = encode_rows(table.features, len(labels), components)
+    report = {
+        "rows": len(labels),
+        "label": table.roles["label"].name,
+        "classes": list(classes),
+        "class_counts": np.bincount(labels).tolist(),
+        "rank": rows.shape[1],
+    }
+    return Labelled(rows, labels, classes, report | table.report)

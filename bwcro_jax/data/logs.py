@@ -1,0 +1,103 @@
+"""Reads a table of contexts, actions and rewards, and checks that its actions were uniform."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from bwcro_jax.data.columns import Column
+from bwcro_jax.data.features import Coding, arm_codes, encode_rows
+from bwcro_jax.data.source import ColumnKey
+from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
+from bwcro_jax.errors import InputError
+from bwcro_jax.limits import MAX_MAGNITUDE
+
+_PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore")
+_NOT_UNIFORM = "Replay is unbiased only on a log of uniformly random actions"
+# A propensity may be rounded to two digits, such as 0.17 for 1/6.
+_ROUNDING = 1.05
+# The chance that a uniform log is refused for its action counts.
+_FALSE_ALARM = 1e-9
+
+
+class TableLog(NamedTuple):
+    """A log with fixed arms. Arm a's context on event e is kron(`codes[a]`, `rows[e]`).
+
+    Attributes:
+        rows: `[events, components]`, with no columns if the log has no contexts.
+        codes: `[arms, width]`.
+        actions: `[events]` arm indices.
+        rewards: `[events]`.
+        report: what was read, with each arm's name under "actions".
+    """
+
+    rows: np.ndarray
+    codes: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    report: dict[str, Any]
+
+
+def read_log(
+    given: TableInput,
+    action: ColumnKey = "action",
+    reward: ColumnKey = "reward",
+    propensity: ColumnKey | None = None,
+    *,
+    components: int | None = None,
+    coding: Coding = "contrast",
+    max_events: int | None = None,
+) -> TableLog:
+    """Every column but the action, the reward and the propensity is context."""
+    roles = {
+        "action_column": Role(action),
+        "reward_column": Role(reward, numeric=True),
+        "propensity_column": Role(propensity, numeric=True, optional=_PROPENSITY_NAMES),
+    }
+    table = read_table(given, roles, max_events)
+    actions, names = as_arms(table.roles["action_column"], "action_column")
+    if "propensity_column" in table.roles:
+        check_propensities(table.roles["propensity_column"], len(names))
+    check_counts(actions, names)
+    rewards = table.roles["reward_column"].values
+    if np.abs(rewards).max() > MAX_MAGNITUDE:
+        raise InputError(
+            f"reward_column: values beyond ±{MAX_MAGNITUDE:g} are too large; rescale them"
+        )
+    rows, codes = no_contexts(len(actions), len(names))
+    if table.features:
+        rows = encode_rows(table.features, len(actions), components)
+        codes = arm_codes(len(names), coding, rows.shape[1])
+    report = {"events": len(actions), "actions": list(names), "skipped": {}} | table.report
+    return TableLog(rows, codes, actions, rewards.astype(np.float32), report)
+
+
+def no_contexts(events: int, arms: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros((events, 0), np.float32), np.zeros((arms, 0), np.float32)
+
+
+def check_propensities(column: Column, arms: int) -> None:
+    """All must be the same. They may be below 1/arms, since a log can miss some actions."""
+    low, high = column.values.min(), column.values.max()
+    if high - low > 1e-3 * abs(high):
+        raise InputError(
+            f"the propensities in column {column.name!r} are not uniform: they range from "
+            f"{low:g} to {high:g}. {_NOT_UNIFORM}"
+        )
+    if not 0 < high <= _ROUNDING / arms:
+        raise InputError(
+            f"the propensity in column {column.name!r} is {high:g}, but a uniform choice among "
+            f"{arms} actions has {1 / arms:g}. {_NOT_UNIFORM}"
+        )
+
+
+def check_counts(actions: np.ndarray, names: tuple[str, ...]) -> None:
+    """Pearson's test that every action is equally frequent."""
+    counts = np.bincount(actions, minlength=len(names))
+    statistic = np.sum(np.square(counts - counts.mean())) / counts.mean()
+    if chdtrc(len(names) - 1, statistic) < _FALSE_ALARM:
+        raise InputError(
+            f"the logged actions are not uniform: {names[counts.argmax()]!r} occurs "
+            f"{counts.max():,} times and {names[counts.argmin()]!r} {counts.min():,}. "
+            + _NOT_UNIFORM
+        )

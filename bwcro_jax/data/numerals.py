@@ -1,0 +1,67 @@
+"""Telling numbers from text, and reading them strictly."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bwcro_jax.data.source import Dialect
+
+# Wider than what is read as a number: "1,5", "12%" and "$3" must not pass for categories.
+_SIGN, _UNIT = r"[-+−–(']*", r"[$€£¥%‰]?"
+_NUMBER_LIKE = re.compile(
+    rf"{_SIGN}{_UNIT}\s?{_SIGN}[.,]?\d[\d.,'’_\s]*([eE][-+]?\d{{1,3}})?{_UNIT}[-)]?"
+)
+_NO_NUMBER = frozenset(
+    ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"]
+)
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def looks_like_number(cell: str) -> bool:
+    return _NUMBER_LIKE.fullmatch(cell) is not None
+
+
+def mostly_numbers(counts: Iterable[tuple[str, int]]) -> bool:
+    """Whether half of the cells, given with their counts, look like numbers. Gaps abstain."""
+    numbers = words = 0
+    for cell, count in counts:
+        if looks_like_number(cell):
+            numbers += count
+        elif cell.lower() not in _NO_NUMBER:
+            words += count
+    return numbers > 0 and numbers >= words
+
+
+def parse_numbers(cells: pa.Array, dialect: Dialect) -> np.ndarray:
+    """Trimmed text as float64, with NaN for each cell that is not a number in this dialect."""
+    if dialect.thousands is not None:
+        group, point = (f"\\x{{{ord(mark):x}}}" for mark in (dialect.thousands, dialect.decimal))
+        grouped = pc.match_substring_regex(
+            cells, rf"^[-+]?\d{{1,3}}({group}\d{{3}})+({point}\d*)?$"
+        )
+        cells = pc.if_else(grouped, pc.replace_substring(cells, dialect.thousands, ""), cells)
+    if dialect.decimal == ",":
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    try:
+        numbers = pc.cast(cells, pa.float64())
+    except pa.ArrowInvalid:
+        valid = pc.match_substring_regex(cells, _NUMBER)
+        numbers = pc.cast(pc.if_else(valid, cells, "nan"), pa.float64())
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+
+
+def number_hint(cell: str, dialect: Dialect) -> str | None:
+    """The options under which a cell would be a number, if there are any."""
+    fixes = []
+    for decimal in (".", ","):
+        for thousands in (None, *sorted(set(cell) & set(".,'’ \xa0\u202f") - {decimal})):
+            other = Dialect(decimal=decimal, thousands=thousands)
+            if np.isfinite(parse_numbers(pa.array([cell]), other)[0]):
+                options = [f'decimal = "{decimal}"'] * (decimal != dialect.decimal)
+                options += [f'thousands = "{thousands}"'] * (thousands is not None)
+                fixes.append(" and ".join(options))
+                break
+    return ", or ".join(fixes) or None

@@ -1,0 +1,117 @@
+"""Reads the uniformly random logs of the Open Bandit Dataset (Saito et al., arXiv 2008.07146)."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from bwcro_jax.data.columns import Column
+from bwcro_jax.data.features import check_context_size, encode_rows, principal_scores
+from bwcro_jax.data.files import Locations, find_files
+from bwcro_jax.data.logs import TableLog, check_counts, check_propensities, no_contexts
+from bwcro_jax.data.source import Dialect
+from bwcro_jax.data.tables import Role, Table, TableInput, as_arms, read_table
+from bwcro_jax.errors import InputError
+
+OTHER_POSITION = "other position"
+# Kept of the user's features and of the item's, so that a context has their 25 products.
+DEFAULT_COMPONENTS = 5
+
+_ITEM_FILES = ("item_context.csv", "item_context.csv.gz")
+_LOG_COLUMNS = ("item_id", "position", "click", "propensity_score")
+
+
+def read_obd(
+    path: Locations,
+    dialect: Dialect | None = None,
+    *,
+    position: int | None = None,
+    components: int | None = None,
+    max_events: int | None = None,
+) -> TableLog:
+    """Read one campaign: its folder, or its log with `item_context.csv` beside it.
+
+    Each row is one item in one slot, and each slot's item is uniform. So by default the slots are
+    pooled, and an arm's reward is its click rate averaged over them.
+    """
+    dialect = dialect or Dialect()
+    if dialect.header is None:
+        dialect = dataclasses.replace(dialect, header=True)
+    logs = [file for file in find_files(path) if file.name not in _ITEM_FILES]
+    if not logs:
+        raise InputError("path names only item_context.csv: give the campaign's folder or its log")
+    if len({file.parent.resolve() for file in logs}) > 1:
+        raise InputError("path names several folders, and campaigns share no items: give one")
+    roles = {name: Role(name, numeric=True) for name in _LOG_COLUMNS}
+    table = read_table(TableInput(logs, dialect=dialect), roles, max_events, _is_user_feature)
+    items = _read_items(logs[0].parent, dialect)
+    actions, names = _actions(table.roles["item_id"], items)
+    check_propensities(table.roles["propensity_score"], len(names))
+    check_counts(actions, names)
+    clicks = table.roles["click"].values
+    if not np.isin(clicks, (0, 1)).all():
+        raise InputError(f"column 'click' holds {np.setdiff1d(clicks, (0, 1))[0]:g}, not 0 or 1")
+    rows, codes = no_contexts(len(actions), len(names))
+    digests = table.report["sha256"]
+    if items is not None:
+        components = components or DEFAULT_COMPONENTS
+        rows = encode_rows(table.features, len(actions), components)
+        codes = _item_codes(items, components)
+        check_context_size(len(names), codes.shape[1], rows.shape[1])
+        digests = digests | items.report["sha256"]
+    kept = _in_position(table.roles["position"].values, position)
+    skipped = int(np.sum(~kept))
+    report = {
+        "events": len(actions) - skipped,
+        "actions": list(names),
+        "skipped": {OTHER_POSITION: skipped} if skipped else {},
+        "sha256": digests,
+    }
+    if skipped:
+        rows, actions, clicks = rows[kept], actions[kept], clicks[kept]
+    return TableLog(rows, codes, actions, clicks.astype(np.uint8), report)
+
+
+def _is_user_feature(name: str) -> bool:
+    return name.lower().startswith("user_feature")
+
+
+def _read_items(folder: Path, dialect: Dialect) -> Table | None:
+    files = [folder / name for name in _ITEM_FILES if (folder / name).is_file()]
+    if not files:
+        return None
+    return read_table(
+        TableInput(files[0], dialect=dataclasses.replace(dialect, skip_rows=0)),
+        {"item_id": Role("item_id", numeric=True)},
+        is_feature=lambda name: name.lower().startswith("item_feature"),
+    )
+
+
+def _actions(shown: Column, items: Table | None) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Arms are the catalogue's items in order of id, whether or not each was shown."""
+    if items is None:
+        return as_arms(shown, "item_id")
+    ids, counts = np.unique(items.roles["item_id"].values, return_counts=True)
+    if counts.max() > 1:
+        raise InputError(f"item_context.csv lists item {ids[counts.argmax()]:g} twice")
+    missing = np.setdiff1d(shown.values, ids)
+    if missing.size:
+        raise InputError(f"the log shows item {missing[0]:g}, which item_context.csv lacks")
+    if len(ids) < 2:
+        raise InputError("item_context.csv lists one item, and a bandit needs two arms or more")
+    actions = np.searchsorted(ids, shown.values).astype(np.int16)
+    return actions, tuple(f"{item:.0f}" for item in ids)
+
+
+def _item_codes(items: Table, components: int) -> np.ndarray:
+    ids = items.roles["item_id"].values
+    scores = principal_scores(items.features, len(ids), components)[np.argsort(ids)]
+    return scores / np.linalg.norm(scores, axis=1).max() if scores.size else scores
+
+
+def _in_position(positions: np.ndarray, position: int | None) -> np.ndarray:
+    kept = np.full(len(positions), True) if position is None else positions == position
+    if not kept.any():
+        known = ", ".join(f"{one:g}" for one in np.unique(positions)[:10])
+        raise InputError(f"position: the log has no position {position}; choose from {known}")
+    return kept

@@ -1,0 +1,73 @@
+"""What the environments that are built from data have in common."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import jax.numpy as jnp
+import numpy as np
+from annotated_types import Interval
+from jax import Array
+
+from bwcro_jax.core import Env, Problem, static
+from bwcro_jax.data.features import Coding
+from bwcro_jax.data.source import Dialect
+from bwcro_jax.data.tables import TableInput
+from bwcro_jax.limits import MAX_DIM
+
+
+class DataEnv(Env):
+    """The options of an environment whose `load` reads a table. docs/data.md describes them."""
+
+    path: str | Sequence[str] | None = static(None)
+    table: Any = static(None)
+    header: bool | None = static(None)
+    separator: str | None = static(None)
+    decimal: str = static(".")
+    thousands: str | None = static(None)
+    encoding: str = static("utf-8")
+    skip_rows: Annotated[int, Interval(ge=0, le=1_000_000_000)] = static(0)
+    categorical: Sequence[str | int] = static(())
+    drop: Sequence[str | int] = static(())
+    components: Annotated[int, Interval(ge=1, le=MAX_DIM)] | None = static(None)
+    coding: Coding = static("contrast")
+
+    def problem(self) -> Problem:
+        return self.load().problem()
+
+    def load(self) -> Env:
+        raise NotImplementedError
+
+    def table_input(self, *keys: str | int | None) -> TableInput:
+        """The table and its options. Any column given by name implies a header."""
+        named = any(isinstance(key, str) for key in (*keys, *self.categorical, *self.drop))
+        dialect = Dialect(
+            header=True if self.header is None and named else self.header,
+            separator=self.separator,
+            decimal=self.decimal,
+            thousands=self.thousands,
+            encoding=self.encoding,
+            skip_rows=self.skip_rows,
+        )
+        return TableInput(self.path, self.table, dialect, self.categorical, self.drop)
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """A loaded environment's report. All compare equal, so that none causes a recompile."""
+
+    entries: dict[str, Any] = dataclasses.field(compare=False)
+
+    def report(self) -> dict[str, Any]:
+        return copy.deepcopy(self.entries)
+
+
+def take(array: np.ndarray | Array, index: Array) -> Array:
+    """`array[index]` for an index that is known to be in range."""
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def kronecker(codes: np.ndarray | Array, row: Array) -> Array:
+    """`[arms, width · components]` contexts from `[arms, width]` codes and one encoded row."""
+    return (jnp.asarray(codes)[:, :, None] * row[None, None, :]).reshape(len(codes), -1)
