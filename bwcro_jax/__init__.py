@@ -1,0 +1,68 @@
+"""A vectorised JAX simulator for bandits with costly reward observations."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bwcro_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from bwcro_jax import envs, plots, policies, stats, theory
+    from bwcro_jax.agent import Agent
+    from bwcro_jax.core import Env, Obs, Policy, Problem, Round, static
+    from bwcro_jax.planning import plan
+    from bwcro_jax.sweep.checking import check_policy
+    from bwcro_jax.sweep.run import run
+    from bwcro_jax.sweep.store import load
+    from bwcro_jax.sweep.tracing import trace
+
+__version__ = "0.1.0"
+
+# Each export's module. They are imported on first use, so that `bwcro --help` and the file readers
+# do not wait for JAX and matplotlib.
+_HOMES = {
+    "Env": "core",
+    "Obs": "core",
+    "Policy": "core",
+    "Problem": "core",
+    "Round": "core",
+    "static": "core",
+    "Agent": "agent",
+    "plan": "planning",
+    "check_policy": "sweep.checking",
+    "load": "sweep.store",
+    "run": "sweep.run",
+    "trace": "sweep.tracing",
+}
+
+__all__ = [
+    "Agent",
+    "Env",
+    "InputError",
+    "Obs",
+    "Policy",
+    "Problem",
+    "Round",
+    "check_policy",
+    "envs",
+    "load",
+    "plan",
+    "plots",
+    "policies",
+    "run",
+    "static",
+    "stats",
+    "theory",
+    "trace",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,11 +1,21 @@
 """The one exception that bad input raises, and the wording its messages share."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
     """A spec, file or argument that cannot be used. The message names the cause."""
+
+
+@contextlib.contextmanager
+def naming(where: str) -> Iterator[None]:
+    """Put the place, such as a spec's table, in front of any refusal raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error.__cause__
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> str:

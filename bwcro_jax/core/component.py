@@ -1,12 +1,16 @@
 """The frozen, pytree-registered dataclass that policies and environments are made of."""
 
+import copy
 import dataclasses
-from typing import Annotated, Any, ClassVar, Literal, dataclass_transform, get_origin
+import functools
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform, get_origin
 
 import jax
 from annotated_types import Ge, Gt, Interval
 
 from bwcro_jax.limits import MAX_HORIZON, MIN_POSITIVE
+
+AnyComponent = TypeVar("AnyComponent", bound="Component")
 
 # A sweep checks these ranges on the host; inside `step` the values are traced scalars.
 Finite = float
@@ -50,9 +54,47 @@ class Component:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-        fields = dataclasses.fields(cls)
-        jax.tree_util.register_dataclass(
-            cls,
-            data_fields=[field.name for field in fields if not is_static(field)],
-            meta_fields=[field.name for field in fields if is_static(field)],
-        )
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
+
+
+# Looked up on first use, not when the class is made: one that is sent to a cluster's worker by
+# value gets its fields only afterwards. That rules out `jax.tree_util.register_dataclass`.
+@functools.cache
+def _traced_and_static(cls: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    fields = dataclasses.fields(cls)
+    return (
+        tuple(field.name for field in fields if not is_static(field)),
+        tuple(field.name for field in fields if is_static(field)),
+    )
+
+
+def _flatten(component: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    traced, fixed = _traced_and_static(component.__class__)
+    children = [(jax.tree_util.GetAttrKey(name), getattr(component, name)) for name in traced]
+    return children, tuple(getattr(component, name) for name in fixed)
+
+
+def _unflatten(cls: Any, fixed_values: tuple[Any, ...], children: Any) -> Any:
+    traced, fixed = _traced_and_static(cls)
+    component = object.__new__(cls)
+    vars(component).update(zip((*traced, *fixed), (*children, *fixed_values), strict=True))
+    return component
+
+
+def with_fields(component: AnyComponent, **changes: Any) -> AnyComponent:
+    """A copy with other values, which unlike `dataclasses.replace` runs no `__post_init__`."""
+    changed = copy.copy(component)
+    vars(changed).update(changes)
+    return changed
+
+
+def parts(component: Component) -> dict[str, Component]:
+    """The fields that hold other components, such as a wrapper's `base`."""
+    values = {field.name: getattr(component, field.name) for field in dataclasses.fields(component)}
+    return {name: value for name, value in values.items() if isinstance(value, Component)}
+
+
+def overriding(component: Component, hook: str) -> bool:
+    """Whether a component, or one inside it, replaces the default of an optional method."""
+    definitions = sum(hook in vars(owner) for owner in type(component).__mro__)
+    return definitions > 1 or any(overriding(part, hook) for part in parts(component).values())

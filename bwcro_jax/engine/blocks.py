@@ -10,7 +10,17 @@ from jax import Array, lax
 from bwcro_jax.core import LoggedEnv
 from bwcro_jax.engine import streams
 from bwcro_jax.engine.lanes import Lanes, PerLane, per_lane
-from bwcro_jax.engine.trial import Outcome, Setting, Trial, decide, learn, observe, play
+from bwcro_jax.engine.trial import (
+    Commitment,
+    Outcome,
+    Setting,
+    Trial,
+    commitment,
+    decide,
+    learn,
+    observe,
+    play,
+)
 
 # Rewards are drawn, and totals added up, once per block. Results depend on it in their last bits.
 BLOCK = 32
@@ -33,6 +43,14 @@ def first_carry(setting: Setting, state: Any) -> Any:
     if isinstance(setting.env, LoggedEnv):
         return Replaying(state, jnp.int32(0), jnp.int32(0))
     return state
+
+
+def standstill(setting: Setting, trial: Trial, carry: Any, t: Array) -> Commitment | None:
+    """How long a trial need not be stepped: it has committed, or has read its whole log."""
+    if not isinstance(setting.env, LoggedEnv):
+        return commitment(setting, trial, carry, t)
+    until = jnp.where(carry.events < setting.env.events, 0, setting.horizon)
+    return Commitment(until, jnp.zeros(()), jnp.zeros(()))
 
 
 def make_block(lanes: Lanes, setting: Setting, trial: Trial, carry: Any, keep: Keep) -> Block:
@@ -72,14 +90,11 @@ def _replay_event(
     missing_arm = action.astype(jnp.uint32) >= obs.problem.arms
     accepted = reading & ((action == event.action) | missing_arm)
     reward = jnp.asarray(event.reward, float)
-    state = jax.tree.map(
-        lambda new, old: old if new is old else jnp.where(accepted, new, old), stepped, carry.state
-    )
+    state = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), stepped, carry.state)
     state = learn(setting.policy, state, action, reward, accepted & label)
     # A log knows no gaps; the field carries only the NaN that flags a missing arm.
-    outcome = Outcome(
-        action, jnp.asarray(label), reward, reward, jnp.where(missing_arm, jnp.nan, 0)
-    )
+    gap = jnp.where(missing_arm, jnp.nan, jnp.zeros(()))
+    outcome = Outcome(action, jnp.asarray(label), reward, reward, gap, obs.contexts)
     return Replaying(state, carry.events + reading, carry.steps + accepted), outcome, accepted
 
 

@@ -1,21 +1,17 @@
-"""The compiled programs: start a batch of trials, and advance it by a chunk of steps."""
+"""The two programs of a sweep: start a batch of trials, and advance it by a chunk of steps."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bwcro_jax.engine.blocks import BLOCK, first_carry, make_block
+from bwcro_jax.engine.blocks import BLOCK, first_carry, make_block, standstill
 from bwcro_jax.engine.lanes import Lanes, PerLane, per_lane
-from bwcro_jax.engine.trial import Commitment, Outcome, Setting, Trial, begin, commitment
+from bwcro_jax.engine.trial import Commitment, Outcome, Setting, Trial, begin
 
 # Curve points that one chunk can record. One block can hold this many.
 MARKS_PER_CHUNK = BLOCK
-
-_CPU_OPTIONS = {}
 
 
 class Sums(NamedTuple):
@@ -40,10 +36,10 @@ class Batch(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """A batch after a chunk, with its totals at each mark as `[marks, lanes]`."""
+    """The totals at each mark of a chunk as `[marks, lanes]`, and the batch after it."""
 
-    batch: Batch
     at_marks: Sums
+    batch: Batch
     commitment: Commitment | None
 
 
@@ -121,26 +117,5 @@ def advance(
     loop = (done, jnp.int32(0), at_marks, batch)
     _, _, at_marks, batch = lax.while_loop(lambda loop: loop[0] < until, block, loop)
     upcoming = jnp.minimum(until + 1, setting.horizon)
-    held = lanes.map(commitment, setting, per_lane(batch.trial), per_lane(batch.carry), upcoming)
-    return Chunk(batch, at_marks, held)
-
-
-@functools.cache
-def compiled(program, platform, width):
-    from bwcro_jax.engine.lanes import fusion
-    import os
-
-    T = (
-        fusion.Target[os.environ.get("TG", "NATIVE")]
-        if program is advance
-        else fusion.Target.DISPATCHED
-    )
-
-    def run(*args):
-        f = lambda *a: program(Lanes(width, T), *a)
-        if T.name == "NATIVE":
-            r = fusion.call_natively(lambda *a: (lambda c: (c.at_marks, c))(f(*a)), *args)
-            return r[1]._replace(at_marks=r[0])
-        return f(*args)
-
-    return jax.jit(run, compiler_options=fusion.CPU_COMPILER_OPTIONS | _CPU_OPTIONS)
+    held = lanes.map(standstill, setting, per_lane(batch.trial), per_lane(batch.carry), upcoming)
+    return Chunk(at_marks, batch, held)

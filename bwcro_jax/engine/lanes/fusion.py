@@ -9,6 +9,7 @@ Two things are decided here. Neither changes what is computed.
 """
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,15 +28,14 @@ CPU_COMPILER_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
 
-_VIEWS = frozenset("broadcast_in_dim reshape squeeze slice transpose iota dynamic_slice".split())
-_CHEAPER_THAN_A_LOAD = frozenset("eq ne lt le gt ge not convert_element_type real imag".split())
+_VIEWS = frozenset(["broadcast_in_dim", "reshape", "squeeze", "slice", "transpose", "iota", "dynamic_slice"])
+_CHEAPER_THAN_A_LOAD = frozenset(["eq", "ne", "lt", "le", "gt", "ge", "not", "convert_element_type", "real", "imag"])
 # A loop that reads through one of these is not vectorised.
 _ALWAYS_STORED = frozenset({"concatenate", "stack", "complex", "gather"})
 _FUSIBLE = _VIEWS | ELEMENTWISE | _ALWAYS_STORED | {"bitcast_convert_type"}
 # XLA cannot put a library call, a sort or a scatter inside a native function.
 _NATIVE = _FUSIBLE | frozenset(
-    """cond scan while jit dynamic_update_slice reduce_or reduce_and unstack split rev pad
-    random_wrap random_unwrap xla_metadata_value""".split()
+    ["cond", "scan", "while", "jit", "dynamic_update_slice", "reduce_or", "reduce_and", "unstack", "split", "rev", "pad", "random_wrap", "random_unwrap", "xla_metadata_value"]
 )
 
 
@@ -58,12 +58,20 @@ def can_be_native(jaxpr: Any) -> bool:
     return _NATIVE.issuperset(_primitives(jaxpr))
 
 
-def call_natively(function: Callable[..., Any], *args: Any) -> Any:
-    """Call `function` as one native function."""
+def _tagged_call(function: Callable[..., Any], tags: dict[str, str], *args: Any) -> Any:
     results, structure = jax.tree.flatten(jax.jit(function)(*args))
     # Tagging one result tags the call that produced it.
-    results[0] = set_xla_metadata(results[0], inlineable="false", xla_cpu_small_call="true")
+    results[0] = set_xla_metadata(results[0], inlineable="false", **tags)
     return jax.tree.unflatten(structure, results)
+
+
+def call_natively(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function` as one native function.
+
+    XLA aborts if optimising leaves one of its arguments unused. The inner call uses them all.
+    """
+    inner = functools.partial(_tagged_call, function, {})
+    return _tagged_call(inner, {"xla_cpu_small_call": "true"}, *args)
 
 
 @jax.jit

@@ -12,7 +12,9 @@ from bwcro_jax.engine.lanes import arrays, control, indexing, keys, special  # n
 from bwcro_jax.engine.lanes.fusion import Target, without_recomputation
 from bwcro_jax.engine.lanes.registry import RULES, Call, open_jaxpr, shape_of, widen
 
-_CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint"})
+_CALLS = frozenset(
+    {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+)
 
 
 @jax.tree_util.register_dataclass
@@ -27,7 +29,7 @@ def per_lane(tree: Any) -> Any:
     return jax.tree.map(PerLane, tree)
 
 
-def _is_marked(node: Any) -> bool:
+def is_per_lane(node: Any) -> bool:
     return isinstance(node, PerLane)
 
 
@@ -37,11 +39,11 @@ def _arrays(tree: Any) -> list[Any]:
 
 def _one_trial(tree: Any) -> Any:
     def describe(leaf: Any) -> jax.ShapeDtypeStruct:
-        if _is_marked(leaf):
+        if is_per_lane(leaf):
             return jax.ShapeDtypeStruct(leaf.array.shape[:-1], leaf.array.dtype)
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
 
-    return jax.tree.map(describe, tree, is_leaf=_is_marked)
+    return jax.tree.map(describe, tree, is_leaf=is_per_lane)
 
 
 def _variables(atoms: Sequence[Any]) -> set[Any]:

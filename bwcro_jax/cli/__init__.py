@@ -1,0 +1,39 @@
+"""The `bwcro` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from bwcro_jax.cli import paper, plan, results, sweep
+from bwcro_jax.errors import InputError
+
+app = typer.Typer(
+    help="Simulate bandits whose rewards are seen only if a label is paid for.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (sweep, results, paper, plan):
+    app.add_typer(commands.app)
+
+
+def _show_warning(message: Warning | str, *where: Any, **stream: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 2 after bad input, and with 1 after a failing disk."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="bwcro")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {place}{error.strerror or error}")

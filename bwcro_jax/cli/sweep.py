@@ -1,0 +1,44 @@
+"""`bwcro sweep`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    spec: Annotated[Path, typer.Argument(help="The spec file, in TOML.")],
+    out: Annotated[Path, typer.Option(help="The folder that keeps the result.")],
+    trials: Annotated[int | None, typer.Option(help="Replaces the spec's trials.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard the folder's sweep.")
+    ] = False,
+    workers: Annotated[
+        int | None, typer.Option(help="Threads; one a core or GPU by default.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")
+    ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress and no table.")] = False,
+) -> None:
+    """Run a spec. The same command again resumes it, or runs only added trials."""
+    from bwcro_jax.sweep.run import run
+
+    try:
+        results = run(
+            spec,
+            trials=trials,
+            out=out,
+            overwrite=overwrite,
+            progress=not quiet,
+            workers=workers,
+            scheduler=scheduler,
+        )
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command, without --overwrite, goes on from here.", err=True)
+        raise typer.Exit(130) from None
+    if not quiet:
+        typer.echo(f"Saved in {out}: {dict(results.sizes)}")

@@ -1,0 +1,7 @@
+from typing import Any
+
+from bwcro_jax.core import Policy
+
+KINDS: dict[str, type[Policy[Any]]] = {}
+
+__all__: list[str] = []

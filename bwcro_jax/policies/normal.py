@@ -1,0 +1,43 @@
+"""Expected maxima of independent normal beliefs."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_REACH = 5.0  # standard deviations beyond which a normal's tail is ignored
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
+
+
+def normal_tail(z: Array) -> Array:
+    """P(Z > z)."""
+    return 0.5 * lax.erfc(z * math.sqrt(0.5))
+
+
+def expected_excess(distance: Array, deviation: Array) -> Array:
+    """E[(deviation·Z − distance)⁺]."""
+    z = distance / deviation
+    density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+    return deviation * jnp.maximum(density - z * normal_tail(z), 0)
+
+
+def expected_shortfall(means: Array, variances: Array, best: Array) -> Array:
+    """E[max θ − θ(best)], for `[arms]` beliefs of which `best` has the highest mean."""
+    if len(means) == 2:
+        return expected_excess(jnp.abs(means[0] - means[1]), jnp.sqrt(jnp.sum(variances)))
+    # ∫ P(θ(best) < x)·P(another θ > x) dx. The best arm's belief is often far the narrowest, so
+    # its range gets a Gauss–Legendre panel to itself.
+    deviations = jnp.sqrt(variances)
+    low, middle = (means[best] + side * _REACH * deviations[best] for side in (-1, 1))
+    high = jnp.max(means + _REACH * deviations)
+    is_best = (jnp.arange(len(means)) == best)[:, None]
+
+    def panel(start: Array, end: Array) -> Array:
+        x = start + (end - start) * jnp.asarray((_NODES + 1) / 2, float)
+        below = 0.5 + 0.5 * lax.erf((x - means[:, None]) * (math.sqrt(0.5) / deviations)[:, None])
+        own = jnp.sum(jnp.where(is_best, below, 0), axis=0)
+        others = jnp.prod(jnp.where(is_best, 1, below), axis=0)
+        return (end - start) * ((own * (1 - others)) @ jnp.asarray(_WEIGHTS / 2, float))
+
+    return panel(low, middle) + panel(middle, high)

@@ -1,0 +1,1 @@
+"""From a spec to a grid, to shards, to a result: validation, storage, resuming and executors."""

@@ -1,0 +1,117 @@
+"""The sweep itself: check, resume, run what is missing, and store."""
+
+import contextlib
+import os
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import jax
+import numpy as np
+import xarray as xr
+from annotated_types import Interval
+from numpy.typing import ArrayLike
+
+from bwcro_jax import __version__
+from bwcro_jax.engine.job import Precision
+from bwcro_jax.sweep.assembly import Assembly
+from bwcro_jax.sweep.components import EnvLike, PolicyLike
+from bwcro_jax.sweep.execution import make_executor, progress_bar, run_unfinished
+from bwcro_jax.sweep.files import Manifest
+from bwcro_jax.sweep.grid import Grid
+from bwcro_jax.sweep.identity import describe_spec
+from bwcro_jax.sweep.spec import make_spec, read_table
+from bwcro_jax.sweep.store import claim
+from bwcro_jax.sweep.values import checked_scalar
+
+_Workers = Annotated[int, Interval(ge=1, le=4096)] | None
+
+
+def run(
+    spec: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    /,
+    *,
+    env: EnvLike | None = None,
+    policies: PolicyLike | Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
+    horizon: ArrayLike | None = None,
+    cost: ArrayLike | None = None,
+    trials: int | None = None,
+    seed: int | None = None,
+    precision: Precision | None = None,
+    curve_points: int | None = None,
+    curve_spacing: Literal["linear", "log"] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    workers: int | None = None,
+    scheduler: Any = None,
+) -> xr.Dataset:
+    """Run every policy in every cell of a grid. A list where a number is expected is an axis.
+
+    Args:
+        spec: a spec file, or its keys as a dict. The arguments up to `curve_spacing` are the same
+            keys, and replace those in `spec`.
+        out: a folder that keeps the result, and from which an interrupted sweep resumes.
+        overwrite: discard the sweep that `out` holds.
+        progress: show a progress bar once a second has passed.
+        workers: host threads; by default one for each core, or for each accelerator.
+        scheduler: a Dask scheduler's address, or a `distributed.Client`, to run on.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=1, trials=50)
+    >>> dict(results.regret.sizes)
+    {'policy': 2, 'gap': 2, 'trial': 50}
+    """
+    keys = {
+        "env": env,
+        "policies": policies,
+        "horizon": horizon,
+        "cost": cost,
+        "trials": trials,
+        "seed": seed,
+        "precision": precision,
+        "curve_points": curve_points,
+        "curve_spacing": curve_spacing,
+    }
+    grid = _grid_of(spec, {key: value for key, value in keys.items() if value is not None})
+    workers = checked_scalar("workers", workers, _Workers)
+    manifest = _manifest_of(grid)
+    with contextlib.ExitStack() as stack:
+        executor = stack.enter_context(contextlib.closing(make_executor(workers, scheduler)))
+        store = None if out is None else stack.enter_context(claim(Path(out), manifest, overwrite))
+        results = store.complete_result() if store else None
+        if results is None:
+            assembly = store.resume() if store else Assembly(grid.layout)
+            report = stack.enter_context(progress_bar(grid, assembly, progress))
+            run_unfinished(grid, assembly, executor, store, report)
+            results = assembly.dataset(manifest.attrs)
+            if store:
+                store.save_result(results)
+    _warn_of_short_trials(results)
+    return results
+
+
+def _grid_of(spec: Any, given: dict[str, Any]) -> Grid:
+    if spec is None or isinstance(spec, Mapping):
+        return Grid(make_spec({**(spec or {}), **given}, Path()))
+    return Grid(make_spec(read_table(spec) | given, Path(spec).parent))
+
+
+def _manifest_of(grid: Grid) -> Manifest:
+    versions = {"bwcro_jax": __version__, "jax": jax.__version__, "numpy": np.__version__}
+    return Manifest(
+        describe_spec(grid.spec), grid.data_reports(), grid.layout, versions, uuid.uuid4().hex
+    )
+
+
+def _warn_of_short_trials(results: xr.Dataset) -> None:
+    if "steps" in results and (short := results.steps < results.horizon).any():
+        warnings.warn(
+            f"the log ran out of events before the horizon in {int(short.sum()):,} of "
+            f"{short.size:,} trials, after as few as {int(results.steps.min()):,} steps; "
+            "their totals cover only the steps in `steps`",
+            stacklevel=3,
+        )

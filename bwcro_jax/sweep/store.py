@@ -1,0 +1,137 @@
+"""A sweep's output folder: claiming it, resuming from it, and reading it at any time."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import xarray as xr
+
+from bwcro_jax.atomic import PARTIAL_SUFFIX
+from bwcro_jax.errors import InputError
+from bwcro_jax.sweep import files
+from bwcro_jax.sweep.assembly import Assembly, Shard
+from bwcro_jax.sweep.differences import differences
+from bwcro_jax.sweep.files import Manifest
+
+RESULT, MANIFEST, SHARDS, LOCK = "results.nc", "sweep.json", "shards", ".lock"
+_WAY_OUT = "choose another folder, or replace it with --overwrite (overwrite=True)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    """A folder that this process has locked."""
+
+    folder: Path
+    manifest: Manifest
+
+    def complete_result(self) -> xr.Dataset | None:
+        """The stored result, if it is whole and has every trial. Otherwise shards rebuild it."""
+        with contextlib.suppress(InputError):
+            results = files.read_result(self.folder / RESULT)
+            if results.sizes["trial"] == self.manifest.layout.trials:
+                return results
+        return None
+
+    def resume(self) -> Assembly:
+        assembly, damaged = _assemble(self.folder, self.manifest)
+        for path in damaged:
+            warnings.warn(f"{path} is damaged; running its trials again", stacklevel=3)
+            path.unlink()
+        return assembly
+
+    def save_shard(self, shard: Shard) -> None:
+        files.write_shard(self.folder / SHARDS, shard, self.manifest)
+
+    def save_result(self, results: xr.Dataset) -> None:
+        files.write_result(self.folder / RESULT, results)
+
+
+def _shard_paths(folder: Path) -> list[Path]:
+    return sorted((folder / SHARDS).glob("*.shard"))
+
+
+def _assemble(folder: Path, manifest: Manifest) -> tuple[Assembly, list[Path]]:
+    assembly, damaged = Assembly(manifest.layout), []
+    for path in _shard_paths(folder):
+        with contextlib.suppress(FileNotFoundError):  # the running sweep has just removed it
+            if (shard := files.read_shard(path, manifest)) is None:
+                damaged.append(path)
+            else:
+                assembly.add(shard)
+    return assembly, damaged
+
+
+def _adopt(folder: Path, manifest: Manifest, overwrite: bool) -> Manifest:
+    """Make the folder hold this sweep, or refuse. Returns the manifest that now stands."""
+    if overwrite:
+        for path in (folder / RESULT, *_shard_paths(folder), folder / MANIFEST):
+            path.unlink(missing_ok=True)
+    if (folder / MANIFEST).exists():
+        try:
+            stored = Manifest.read(folder / MANIFEST)
+        except InputError as error:
+            raise InputError(f"{error}; {_WAY_OUT}") from None
+        if found := "; ".join(differences(stored, manifest)[:5]):
+            raise InputError(f"{folder} holds a different sweep: {found}; {_WAY_OUT}")
+        if stored.layout.trials == manifest.layout.trials:
+            return stored
+        manifest = dataclasses.replace(manifest, run=stored.run)
+    elif (folder / RESULT).exists() or _shard_paths(folder):
+        raise InputError(f"{folder} holds a result without its {MANIFEST}; {_WAY_OUT}")
+    manifest.write(folder / MANIFEST)
+    return manifest
+
+
+@contextlib.contextmanager
+def claim(folder: Path, manifest: Manifest, overwrite: bool) -> Iterator[Store]:
+    """Lock a folder for one sweep. The system frees the lock even if the process is killed."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; the output must be a folder")
+    (folder / SHARDS).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another process is running a sweep in {folder}") from None
+    with lock:
+        standing = _adopt(folder, manifest, overwrite)
+        for leftover in (folder / SHARDS).glob(f"*.shard{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield Store(folder, standing)
+
+
+def load(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Open a sweep's folder, or a result file, as an `xarray.Dataset`.
+
+    A sweep that is still running gives what has finished, with NaN for the rest, and a warning.
+
+    >>> import tempfile, bwcro_jax as bw
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.2]), policies="ucb", horizon=100, cost=1,
+    ...                trials=5, out=folder)
+    ...     bw.load(folder).regret.dims
+    ('policy', 'gap', 'trial')
+    """
+    path = Path(path)
+    if path.is_file():
+        return files.read_result(path)
+    if not (path / MANIFEST).exists() and not (path / RESULT).exists():
+        raise InputError(f"{path} holds no result" if path.exists() else f"{path} does not exist")
+    results = files.read_result(path / RESULT) if (path / RESULT).exists() else None
+    try:
+        manifest = Manifest.read(path / MANIFEST)
+    except (InputError, FileNotFoundError):
+        if results is None:
+            raise
+        return results
+    if results is not None and results.sizes["trial"] == manifest.layout.trials:
+        return results
+    assembly, _ = _assemble(path, manifest)
+    if (fraction := assembly.finished_fraction) < 1:
+        warnings.warn(
+            f"the sweep in {path} is {fraction:.1%} finished; the rest is NaN", stacklevel=2
+        )
+    return assembly.dataset(manifest.attrs)

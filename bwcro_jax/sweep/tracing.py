@@ -1,0 +1,85 @@
+"""One trial of a sweep, step by step."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+import xarray as xr
+
+from bwcro_jax.core import InputError, LoggedEnv
+from bwcro_jax.engine.job import Precision
+from bwcro_jax.engine.recording import Recording, record
+from bwcro_jax.sweep.components import EnvLike, PolicyLike
+from bwcro_jax.sweep.grid import Grid, prepared
+from bwcro_jax.sweep.spec import TrialNumber, make_spec
+from bwcro_jax.sweep.values import checked_scalar
+
+_LABEL = "policy"
+
+
+def single_cell(policy: PolicyLike, **keys: Any) -> Grid:
+    """The checked grid of one policy in one cell."""
+    try:
+        grid = Grid(make_spec({"policies": {_LABEL: policy}, "trials": 1, **keys}, Path()))
+    except InputError as error:
+        raise InputError(str(error).removeprefix(f"policies.{_LABEL}: ")) from error.__cause__
+    for name in grid.layout.axes:
+        raise InputError(f"{name} is a list, but only a sweep has grid axes; give one value")
+    return grid
+
+
+def trace(
+    policy: PolicyLike,
+    env: EnvLike,
+    *,
+    horizon: int,
+    cost: float,
+    trial: int = 0,
+    seed: int = 0,
+    precision: Precision = "float32",
+) -> xr.Dataset:
+    """Run one trial, on the draws that a sweep gives it, and keep each step along `t`.
+
+    The result has each step's `action`, `label`, drawn `reward` (seen or not, before any cost),
+    `regret` and `contexts`, and each array of the state after that step as `state.<field>`.
+
+    >>> import bwcro_jax as bw
+    >>> steps = bw.trace("ucb", bw.envs.TwoArmed(gap=0.2), horizon=50, cost=1)
+    >>> int(steps.label.sum()), int(steps["state.count"].sel(t=10).sum())
+    (50, 10)
+    """
+    grid = single_cell(policy, env=env, horizon=horizon, cost=cost, seed=seed, precision=precision)
+    trial = checked_scalar("trial", trial, TrialNumber)
+    setting = prepared(grid.setting(_LABEL, 0))
+    needed = 3 * setting.horizon * grid.groups[0].lane_bytes
+    if needed > psutil.virtual_memory().available:
+        raise InputError(
+            f"horizon = {setting.horizon:,}: a trace would need {needed / 1e9:,.0f} GB of memory"
+        )
+    recording = record(setting, grid.spec.seed, trial, precision)
+    outcomes = recording.outcomes
+    variables: dict[str, Any] = {
+        name: ("t", getattr(outcomes, name)) for name in ("action", "label", "reward")
+    }
+    if not isinstance(setting.env, LoggedEnv):
+        variables["regret"] = ("t", outcomes.gap + setting.cost * outcomes.label)
+    if outcomes.contexts.shape[-1]:
+        variables["contexts"] = (("t", "arm", "feature"), outcomes.contexts)
+    coords = {
+        "t": np.arange(1, len(outcomes.action) + 1),
+        "horizon": setting.horizon,
+        "cost": setting.cost,
+    }
+    return xr.Dataset(
+        variables | _state_variables(recording), coords, {"seed": seed, "trial": trial}
+    )
+
+
+def _state_variables(recording: Recording) -> dict[str, Any]:
+    variables = {}
+    for path, values in jax.tree.leaves_with_path(recording.states):
+        name = ".".join(["state", *(jax.tree_util.keystr([key], simple=True) for key in path)])
+        variables[name] = (("t", *(f"{name}[{axis}]" for axis in range(values.ndim - 1))), values)
+    return variables

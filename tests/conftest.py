@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from bwcro_jax.cli import main
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def bwcro(capsys):
+    """Runs the command in this process, and returns its exit status, output and errors."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        status = stop.value.code or 0
+        return (1, captured.out, status) if isinstance(status, str) else (status, *captured)
+
+    return run
