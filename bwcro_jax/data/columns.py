@@ -1,5 +1,6 @@
 """Turns batches of cells into numeric or categorical columns, naming any cell that is neither."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -63,7 +64,7 @@ class ColumnBuilder:
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         else:
             cells = self._text(cells, where)
-            values = parse_numbers(cells, self.dialect)
+            values = parse_numbers(cells if self.inferred else _truths(cells), self.dialect)
         finite = np.isfinite(values)
         if not finite.all():
             row = int(finite.argmin())
@@ -97,6 +98,8 @@ class ColumnBuilder:
     def _encode(self, text: pa.Array, where: Where) -> np.ndarray:
         encoded = text.dictionary_encode()
         levels, indices = encoded.dictionary.tolist(), encoded.indices.to_numpy()
+        # Spellings that look the same on screen are one value.
+        levels = [" ".join(unicodedata.normalize("NFC", level).split()) for level in levels]
         if len(self.codes.keys() | levels) > self.limit:
             fix = "" if self.key else f": set {listing('drop', self.name)}"
             raise InputError(
@@ -131,13 +134,20 @@ class ColumnBuilder:
             raise self._not_a_number(cell, self.first_seen[code])
         spellings: dict[str, str] = {}
         for level, code in self.codes.items():
-            other = spellings.setdefault(level.casefold(), level)
+            folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+            other = spellings.setdefault(folded, level)
             if other != level:
                 raise InputError(
                     f"{self.first_seen[code]}, column {self.name!r}: {level!r} and {other!r} "
-                    "differ only in letter case. Correct one, or keep them apart with "
+                    "look like two spellings of one value. Correct one, or keep them apart with "
                     + listing("categorical", self.name)
                 )
+
+
+def _truths(text: pa.Array) -> pa.Array:
+    """True and false as 1 and 0, for a column that has to be numeric, such as clicks."""
+    lower = pc.ascii_lower(text)
+    return pc.if_else(pc.equal(lower, "true"), "1", pc.if_else(pc.equal(lower, "false"), "0", text))
 
 
 def _holds_numbers(text: pa.Array) -> bool:

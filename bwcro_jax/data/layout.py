@@ -60,9 +60,10 @@ def refuse_title(name: str, rows: Sequence[Row]) -> None:
 def has_header(name: str, rows: Sequence[Row]) -> bool:
     """Whether the first row names the columns. Every column that can tell must agree."""
     line, first = rows[0]
+    others = [cells for _, cells in rows if cells != first]  # joined files repeat their header
     votes: dict[bool, str] = {}
     for position, cell in enumerate(first):
-        below = collections.Counter(row[position] for _, row in rows[1:] if position < len(row))
+        below = collections.Counter(row[position] for row in others if position < len(row))
         if cell and mostly_numbers(below.items()):
             votes.setdefault(not looks_like_number(cell), cell)
         elif cell and 0 < 2 * len(below) <= below.total():  # categories, which recur

@@ -73,7 +73,7 @@ def read_obd(
 
 
 def _is_user_feature(name: str) -> bool:
-    return name.lower().startswith("user_feature")
+    return name.startswith("user_feature")
 
 
 def _read_items(folder: Path, dialect: Dialect) -> Table | None:
@@ -83,7 +83,7 @@ def _read_items(folder: Path, dialect: Dialect) -> Table | None:
     return read_table(
         TableInput(files[0], dialect=dataclasses.replace(dialect, skip_rows=0)),
         {"item_id": Role("item_id", numeric=True)},
-        is_feature=lambda name: name.lower().startswith("item_feature"),
+        is_feature=lambda name: name.startswith("item_feature"),
     )
 
 

@@ -1,6 +1,7 @@
 """What the readers of text, Parquet and in-memory tables have in common."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -74,12 +75,12 @@ class Source:
             seen.add(name)
 
     def matches(self, name: str) -> list[int]:
-        """The positions of the columns so named. Letter case counts only where it has to."""
+        """The positions of the columns so named. An exact match hides looser ones."""
         name = name.strip()
         if name in self.names:
             return [self.names.index(name)]
-        folded = [own.casefold() if isinstance(own, str) else None for own in self.names]
-        return [position for position, own in enumerate(folded) if own == name.casefold()]
+        folded = [fold(own) if isinstance(own, str) else None for own in self.names]
+        return [position for position, own in enumerate(folded) if own == fold(name)]
 
     def find(self, key: ColumnKey, option: str) -> int:
         """The position of the column that an option names."""
@@ -99,6 +100,15 @@ class Source:
                 "or set header = true"
             )
         raise InputError(f"{option}: in {self.name}, {unknown('column', key, self.names)}")
+
+
+def fold(name: ColumnKey) -> str:
+    """A column's name without its styling.
+
+    >>> fold("Item ID")
+    'item_id'
+    """
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("-", " ").split())
 
 
 def rows_per_batch(columns: int) -> int:

@@ -12,7 +12,7 @@ from bwcro_jax.data.columns import Column, ColumnBuilder, listing
 from bwcro_jax.data.delimited import open_delimited
 from bwcro_jax.data.files import Locations, find_files, fingerprints
 from bwcro_jax.data.frames import as_frame, frame_digest, frame_source, is_parquet, open_parquet
-from bwcro_jax.data.source import ColumnKey, Dialect, Source
+from bwcro_jax.data.source import ColumnKey, Dialect, Source, fold
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_ARMS, MAX_CELLS, MAX_LEVELS
 
@@ -99,7 +99,7 @@ class _Reader:
                     raise InputError(f"drop lists {name!r}, which {option} names too")
                 numeric = self.roles[option].numeric or numeric
                 builder = ColumnBuilder(name, self.given.dialect, numeric, True, MAX_ARMS)
-            elif position in dropped or position in source.index or not self.is_feature(str(name)):
+            elif position in dropped or position in source.index or not self.is_feature(fold(name)):
                 continue
             else:
                 builder = ColumnBuilder(name, self.given.dialect, numeric, False, MAX_LEVELS)
@@ -155,7 +155,7 @@ def _keys(keys: Sequence[ColumnKey]) -> Sequence[ColumnKey]:
 
 
 def _folded(source: Source) -> list[str]:
-    return [str(name).casefold() for name in source.names]
+    return [fold(name) for name in source.names]
 
 
 def _where(source: Source, rows: Sequence[int], row: int) -> str:

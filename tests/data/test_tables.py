@@ -1,0 +1,246 @@
+"""Tables as people save them give the clean file's values, or a message that names the cause."""
+
+import gzip
+import hashlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bwcro_jax.data import source, tables
+from bwcro_jax.data.labelled import read_labelled
+from bwcro_jax.data.source import Dialect
+from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
+from bwcro_jax.errors import InputError
+
+CLEAN = """\
+size,city,kind
+1.5,Zürich,NA
+-2.25,New York,None
+3000.5,Zürich,NA
+4,New York,None
+5,Zürich,None
+"""
+LINES = CLEAN.splitlines()
+FRAME = pd.DataFrame(
+    {
+        "size": [1.5, -2.25, 3000.5, 4, 5],
+        "city": ["Zürich", "New York", "Zürich", "New York", "Zürich"],
+        "kind": ["NA", "None", "NA", "None", "None"],
+    }
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def assert_clean(given, label=-1):
+    table = read_table(given, {"label": Role(label)})
+    size, city = table.features
+    labels, classes = as_arms(table.roles["label"], "label")
+    assert size.values.tolist() == [1.5, -2.25, 3000.5, 4, 5]
+    assert (city.levels, city.values.tolist()) == (("New York", "Zürich"), [1, 0, 1, 0, 1])
+    assert (classes, labels.tolist()) == (("NA", "None"), [0, 1, 0, 1, 1])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, categorical=(), drop=(), **dialect):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return TableInput(path, None, Dialect(**dialect), categorical, drop)
+
+    return save
+
+
+READABLE = {
+    "clean": CLEAN,
+    "no header": "\n".join(LINES[1:]),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "padding": CLEAN.replace(",", " , "),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in LINES),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "saved index": FRAME.to_csv(),
+    "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
+    "no-break space": CLEAN.replace("New York", "New\xa0York", 1),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+}
+# The file, what its refusal must say, and the options that the refusal suggests.
+FIXABLE = {
+    "decimal commas": (EUROPEAN, "line 2, column 'size'.*decimal = \",\"", {"decimal": ","}),
+    "decimal commas, no header": (EUROPEAN.split("\n", 1)[1], 'decimal = ","', {"decimal": ","}),
+    "thousands": (CLEAN.replace("3000.5", '"3,000.5"'), 'thousands = ","', {"thousands": ","}),
+    "title": ("Survey\n\n" + CLEAN, "skip_rows = 2", {"skip_rows": 2}),
+    "padded title": ("Survey,,\n" + CLEAN, "skip_rows = 1", {"skip_rows": 1}),
+    "utf-16": (CLEAN.encode("utf-16"), "set encoding", {"encoding": "utf-16"}),
+    "utf-16, no mark": (CLEAN.encode("utf-16-le"), "set encoding", {"encoding": "utf-16-le"}),
+    "cp1252": (CLEAN.encode("cp1252"), "set encoding", {"encoding": "cp1252"}),
+    "colons": (CLEAN.replace(",", ":"), "one column.*set separator", {"separator": ":"}),
+    "numeric name": (CLEAN.replace("size", "2020"), "set header", {"header": True}),
+    "numbered names": (CLEAN.replace(LINES[0], "0,1,2"), "set header", {"header": True}),
+}
+REFUSED = {
+    "typo": (CLEAN.replace("-2.25", "2.2o"), "line 3, column 'size': '2.2o' is not a finite"),
+    "typo after empty rows": (CLEAN.replace("\n4,", "\n\n\nfour,"), "line 7, column 'size'"),
+    "blank": (CLEAN.replace("-2.25", ""), "line 3, column 'size' is empty"),
+    "nan": (CLEAN.replace("-2.25", "NaN"), "line 3, column 'size': 'NaN'"),
+    "inf": (CLEAN.replace("-2.25", "1e999"), "line 3, column 'size': '1e999'"),
+    "percentages": ("a,b\n1%,x\n2%,y\n1%,x\n1%,y\n", "line 2, column 'a': '1%'"),
+    "blank label": (CLEAN.replace("5,Zürich,None", "5,Zürich,"), "line 6, column 'kind' is empty"),
+    "short row": (CLEAN.replace("4,New York", "4"), "line 5 has 2 fields where the table has 3"),
+    "long row": (CLEAN.replace("4,New York", "4,New,York"), "line 5 has 4 fields"),
+    "cut short": (CLEAN[:-8], "line 6 .* truncated"),
+    "cut gzip": (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated"),
+    "open quote": (CLEAN.replace("4,New", '4,"New'), "line 5: a quote"),
+    "repeated header": (CLEAN + CLEAN, "line 7 repeats the header"),
+    "duplicate names": (CLEAN.replace("city", "size"), "two columns named 'size'"),
+    "two spellings": (CLEAN.replace("None", "NONE", 1), "'None' and 'NONE'.*categorical"),
+    "full stop": (CLEAN.replace("None", "None.", 1), "'None' and 'None.'"),
+    "one class": (CLEAN.replace("None", "NA"), "'NA' in every row"),
+    "empty": ("", "is empty"),
+    "header only": (LINES[0], "no rows"),
+    "workbook": (b"PK\x03\x04rest", "Excel"),
+    "cut parquet": (b"PAR1 and no more", "truncated, or is not a Parquet file"),
+}
+
+
+@pytest.mark.parametrize("name", READABLE)
+def test_variant_gives_the_clean_values(saved, name):
+    assert_clean(saved(READABLE[name]))
+
+
+@pytest.mark.parametrize("name", FIXABLE)
+def test_refusal_names_the_option_that_fixes_it(saved, name):
+    content, message, options = FIXABLE[name]
+    with pytest.raises(InputError, match=message):
+        read_labelled(saved(content), -1)
+    assert_clean(saved(content, **options))
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal_names_the_cause(saved, name):
+    content, message = REFUSED[name]
+    with pytest.raises(InputError, match=message):
+        read_labelled(saved(content), -1)
+
+
+def test_points_are_not_decimals_in_a_file_with_decimal_commas(saved):
+    grouped = EUROPEAN.replace("3000,5", "3.000,5")
+    with pytest.raises(InputError, match=r'line 4.*thousands = "\."'):
+        read_labelled(saved(grouped, decimal=","), -1)
+    assert_clean(saved(grouped, decimal=",", thousands="."))
+
+
+def test_columns_are_found_by_name_in_any_style_or_by_position(saved):
+    given = saved(CLEAN.replace("kind", " Mail Kind "))
+    for label in ("mail_kind", "Mail Kind", 2, -1):
+        assert_clean(given, label)
+    with pytest.raises(InputError, match="did you mean 'Mail Kind'"):
+        read_labelled(given, "mail kin")
+    with pytest.raises(InputError, match="no column 3"):
+        read_labelled(given, 3)
+
+
+def test_parquet_and_frames_equal_the_text_file(tmp_path):
+    frame = FRAME.set_axis([9, 7, 8, 1, 3]).astype({"city": "category"})
+    frame.to_parquet(tmp_path / "t.parquet")
+    (tmp_path / "t.gz").write_bytes(gzip.compress((tmp_path / "t.parquet").read_bytes()))
+    assert_clean(TableInput(tmp_path / "t.parquet"))
+    assert_clean(TableInput(tmp_path / "t.gz"))
+    assert_clean(TableInput(table=frame))
+    assert_clean(TableInput(table=frame.to_numpy()))
+
+
+@pytest.mark.parametrize("dtype", [float, "Float64", object])
+def test_a_gap_in_a_frame_is_named(dtype):
+    frame = FRAME.assign(size=pd.array([1, 2, None, 4, 5], dtype))
+    with pytest.raises(InputError, match="row 2, column 'size'"):
+        read_labelled(TableInput(table=frame), "kind")
+
+
+def test_several_files_are_joined_and_fingerprinted(tmp_path):
+    parts = {"a.csv": LINES[:3], "b.csv": LINES[:1] + LINES[3:]}
+    for name, lines in (parts | {"README.txt": ["About"]}).items():
+        (tmp_path / name).write_text("\n".join(lines), "utf-8")
+    for path in (tmp_path, tmp_path / "*.csv", [tmp_path / name for name in parts]):
+        assert_clean(TableInput(path))
+    assert read_labelled(TableInput(tmp_path), -1).report["sha256"] == {
+        name: hashlib.sha256((tmp_path / name).read_bytes()).hexdigest() for name in parts
+    }
+    (tmp_path / "c.csv").write_text(CLEAN.replace("size", "age"), "utf-8")
+    with pytest.raises(InputError, match="different columns"):
+        read_labelled(TableInput(tmp_path), -1)
+    with pytest.raises(InputError, match="no such file"):
+        read_labelled(TableInput(tmp_path / "d.csv"), -1)
+
+
+def test_a_frames_fingerprint_follows_its_values():
+    def digest(frame):
+        return read_labelled(TableInput(table=frame), -1).report["sha256"]
+
+    assert digest(FRAME) == digest(FRAME.copy())
+    assert digest(FRAME) != digest(FRAME.replace(4, 4.001))
+    assert digest(FRAME) != digest(FRAME.replace("Zürich", "Bern"))
+
+
+def test_categorical_and_drop(saved):
+    content = "doors,note,kind\n2,1,a\n4,oops,b\n5more,3,a\n2,4,b\n"
+    table = read_table(saved(content, ["doors"], [1]), {"label": Role(-1)})
+    assert [column.levels for column in table.features] == [("2", "4", "5more")]
+    assert table.report["ignored"] == ["note"]
+
+
+def test_numeric_classes_are_compared_and_ordered_as_numbers(saved):
+    data = read_labelled(saved("x,y\n1,10\n2,2\n3,2.0\n4,-1\n"), "y")
+    assert (data.classes, data.labels.tolist()) == (("-1", "2", "10"), [2, 1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"who": [f"user{row}" for row in range(3000)]}, r'over 1,000 .* drop = \["who"\]'),
+        ({"who": [f"user{row}" for row in range(50)]}, r'an ID.* drop = \["who"\]'),
+        ({"PassengerId": range(50)}, r'an ID.* drop = \["PassengerId"\]'),
+    ],
+)
+def test_id_columns_are_refused(column, message):
+    frame = pd.DataFrame(column).assign(kind=lambda frame: frame.index % 2)
+    with pytest.raises(InputError, match=message):
+        read_labelled(TableInput(table=frame), "kind")
+
+
+def test_a_continuous_label_is_refused():
+    frame = pd.DataFrame({"x": range(200), "price": np.arange(200) % 50 / 7})
+    with pytest.raises(InputError, match="50 different values in 200 rows, like a measurement"):
+        read_labelled(TableInput(table=frame), "price")
+
+
+def test_batches_agree_on_codes_kinds_and_line_numbers(saved, monkeypatch):
+    monkeypatch.setattr(source, "CELLS_PER_BATCH", 1)
+    words = ["z"] * 1200 + ["a", "m"] * 650
+    lines = ["x,word,y"] + [f"{row},{word},{row % 2}" for row, word in enumerate(words)]
+    _, column = read_table(saved("\n".join(lines)), {"label": Role(-1)}).features
+    assert [column.levels[code] for code in column.values] == words
+    with pytest.raises(InputError, match="line 2502, column 'x'"):
+        read_labelled(saved("\n".join([*lines, "oops,a,1"])), -1)
+    late_numbers = ["x,y"] + [f"{'' if row < 1500 else row % 7},{row % 2}" for row in range(2000)]
+    with pytest.raises(InputError, match="line 2, column 'x' is empty"):
+        read_labelled(saved("\n".join(late_numbers)), -1)
+
+
+def test_limits(saved, monkeypatch):
+    with pytest.raises(InputError, match="5,000 columns; the limit is 4,096"):
+        read_labelled(saved(("1," * 5000 + "\n") * 3), -1)
+    monkeypatch.setattr(tables, "MAX_CELLS", 10)
+    with pytest.raises(InputError, match="over 10 cells"):
+        read_labelled(saved(CLEAN), -1)
+
+
+def test_spambase_loads_as_it_stands(shared):
+    path = shared / "data/spambase/spambase.data"
+    table = read_table(TableInput(path), {"label": Role(-1)})
+    values = [column.values for column in (*table.features, table.roles["label"])]
+    np.testing.assert_array_equal(np.transpose(values), np.loadtxt(path, delimiter=","))
