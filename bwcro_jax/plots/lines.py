@@ -1,0 +1,171 @@
+"""A line and a confidence band for each policy, against time or against an axis."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from bwcro_jax.errors import InputError
+from bwcro_jax.plots import canvas
+from bwcro_jax.plots.style import styles
+from bwcro_jax.stats.intervals import mean_interval, t_interval
+from bwcro_jax.stats.selection import (
+    checked_variable,
+    policies_of,
+    select,
+    single_valued,
+    trial_values,
+    variables_of,
+)
+
+_MOST_MARKERS = 12
+_LOG_RATIO = 30
+
+
+def _wants_log_y(means: np.ndarray, log_x: bool) -> bool:
+    """Whether a linear scale would flatten a power law, or the lowest policy's line."""
+    means = means[np.isfinite(means).any(axis=1)]
+    if not means.size or np.nanmin(means) <= 0:
+        return False
+    lowest = np.nanmin(means) if log_x else np.nanmax(means, axis=1).min()
+    return bool(np.nanmax(means) > _LOG_RATIO * lowest)
+
+
+def _draw(ax: Axes, cell: xr.Dataset, x: np.ndarray, found: xr.Dataset, joined: bool) -> None:
+    """`found` holds `[policy, x]` means and intervals."""
+    looks, policies = styles(cell), policies_of(cell)
+    stride = -(-len(x) // _MOST_MARKERS)
+    for row, policy in enumerate(policies):
+        mean, low, high = (found[name].values[row] for name in ("mean", "low", "high"))
+        line = looks[policy].line | {"label": canvas.literal(policy)}
+        if joined and np.isfinite(mean).sum() > 1:
+            # Staggered markers keep lines that coincide visible. Gaps leave points without a line.
+            if np.isfinite(mean[:-1][np.isfinite(mean[1:])]).all():
+                line["markevery"] = (row * stride // len(policies), stride)
+            ax.fill_between(x, low, high, color=line["color"], alpha=0.2, linewidth=0)
+            ax.plot(x, mean, **line)
+        else:
+            places = x if joined else x + 0.5 * ((row + 0.5) / len(policies) - 0.5)
+            ax.vlines(places, low, high, color=line["color"], linewidth=1.2)
+            ax.plot(places, mean, **line | {"linestyle": "none"})
+    ax.grid(color="0.9", linewidth=0.6)
+
+
+def _scale(
+    ax: Axes, x: np.ndarray, means: np.ndarray, log_x: bool | None, log_y: bool | None
+) -> None:
+    log_x = canvas.is_geometric(x) if log_x is None else log_x
+    if log_x and x.min() == 0 < x.max():
+        ax.set_xscale("symlog", linthresh=x[x > 0].min(), linscale=0.5)
+    elif log_x:
+        ax.set_xscale("log")
+    else:
+        whole = x.dtype.kind == "i"
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5], integer=whole))
+        canvas.group_thousands(ax.xaxis)
+    if _wants_log_y(means, log_x) if log_y is None else log_y:
+        ax.set_yscale("log", nonpositive="clip")
+    else:
+        canvas.group_thousands(ax.yaxis)
+
+
+def over_time(
+    results: xr.Dataset,
+    /,
+    variable: str | None = None,
+    *,
+    per_step: bool = False,
+    confidence: float = 0.95,
+    log_x: bool | None = None,
+    log_y: bool | None = None,
+    ax: Axes | None = None,
+    **at: Any,
+) -> Axes:
+    """A variable's running total against the step t, in one cell of the grid.
+
+    Args:
+        variable: regret, action_regret, labels or reward; by default regret, or reward in a replay.
+        per_step: draw the total divided by t.
+        log_x, log_y: by default chosen from the values.
+        at: the cell, such as `gap=0.1`, and optionally `policy=[...]`.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=1, trials=50)
+    >>> bw.plots.over_time(results, per_step=True, gap=0.5).get_ylabel()
+    'regret per step'
+    """
+    cell = single_valued(select(results, at))
+    variable = checked_variable(cell, variable)
+    if f"{variable}_curve" not in cell:
+        curved = ", ".join(name for name in variables_of(cell) if f"{name}_curve" in cell)
+        raise InputError(f"{variable} has no curve over time; these do: {curved or 'none'}")
+    steps, points = np.unique(cell["step"].values, return_index=True)
+    kept = cell.isel(point=points)
+    mean, se = (
+        kept[name] / (kept["step"] if per_step else 1)
+        for name in (f"{variable}_curve", f"{variable}_curve_se")
+    )
+    found = t_interval(mean, se, cell[variable].count("trial"), confidence).transpose("policy", ...)
+    ax = canvas.axes_for(cell, ax, "step t", canvas.caption(variable, per_step))
+    _draw(ax, cell, steps, found, joined=True)
+    _scale(ax, steps, found["mean"].values, log_x, log_y)
+    canvas.add_legend(ax)
+    return ax
+
+
+def against(
+    results: xr.Dataset,
+    axis: str,
+    /,
+    variable: str | None = None,
+    *,
+    per_step: bool = False,
+    confidence: float = 0.95,
+    log_x: bool | None = None,
+    log_y: bool | None = None,
+    ax: Axes | None = None,
+    **at: Any,
+) -> Axes:
+    """Any per-trial variable's mean against one axis. The options are those of `over_time`.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=1, trials=50)
+    >>> bw.plots.against(results, "gap", "ended_on_best").get_xlabel()
+    'gap Δ'
+    """
+    cell = single_valued(select(results, at), [axis])
+    variable = checked_variable(cell, variable)
+    numeric = cell[axis].dtype.kind in "iuf"
+    cell = cell.sortby(axis) if numeric else cell
+    found = mean_interval(trial_values(cell, variable, per_step), confidence)
+    found = found.transpose("policy", axis)
+    x = cell[axis].values if numeric else np.arange(cell.sizes[axis])
+    ax = canvas.axes_for(cell, ax, canvas.caption(axis), canvas.caption(variable, per_step))
+    _draw(ax, cell, x, found, joined=numeric)
+    if log_x is None:
+        log_x = canvas.is_geometric(x[x != 0])
+    _scale(ax, x, found["mean"].values, log_x and numeric, log_y)
+    if not numeric:
+        ax.set_xticks(x, map(canvas.tick_text, cell[axis].values.tolist()))
+    canvas.add_legend(ax)
+    return ax
+
+
+def labels(
+    results: xr.Dataset, axis: str | None = None, /, *, ax: Axes | None = None, **options: Any
+) -> Axes:
+    """Labels bought, against an axis or else over time. The options are those of `over_time`.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=1, trials=50)
+    >>> bw.plots.labels(results, "gap").get_ylabel(), bw.plots.labels(results, gap=0.1).get_xlabel()
+    ('labels bought', 'step t')
+    """
+    if axis is None:
+        return over_time(results, "labels", ax=ax, **options)
+    return against(results, axis, "labels", ax=ax, **options)

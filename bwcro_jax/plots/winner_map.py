@@ -1,0 +1,107 @@
+"""A map of the best policy over two axes."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colors
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bwcro_jax.errors import InputError
+from bwcro_jax.plots import canvas
+from bwcro_jax.plots.style import styles
+from bwcro_jax.stats.intervals import difference_interval, mean_interval
+from bwcro_jax.stats.selection import (
+    checked_variable,
+    loss_sign,
+    policies_of,
+    select,
+    single_valued,
+    trial_values,
+)
+
+_MOST_TICKS = 8
+
+
+def _leaders(values: xr.DataArray, sign: int, confidence: float) -> tuple[Any, np.ndarray]:
+    """Each cell's best policy, masked until all have a trial, and whether it beats every other."""
+    losses = sign * mean_interval(values, confidence)["mean"]
+    best = losses.fillna(np.inf).argmin("policy")
+    leader = values.isel(policy=best).drop_vars("policy")
+    lead = difference_interval(values, leader, confidence)
+    beaten = (sign * lead["low"] > 0) & (sign * lead["high"] > 0)
+    decided = beaten.sum("policy") == values.sizes["policy"] - 1
+    return np.ma.masked_array(best, losses.isnull().any("policy")), decided.values
+
+
+def _label_cells(axis: Axis, values: xr.DataArray) -> None:
+    places = range(0, values.size, -(-values.size // _MOST_TICKS))
+    axis.set_ticks(places, [canvas.tick_text(values.values.tolist()[place]) for place in places])
+
+
+def winners(
+    results: xr.Dataset,
+    x: str,
+    y: str,
+    /,
+    variable: str | None = None,
+    *,
+    per_step: bool = False,
+    confidence: float = 0.95,
+    ax: Axes | None = None,
+    **at: Any,
+) -> Axes:
+    """Colour each cell of two axes by the policy with the best mean.
+
+    A dot marks a cell where that policy's paired interval against some other policy includes zero.
+    A cell stays blank until every policy has finished a trial. The options are those of `against`.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=[0, 1], trials=50)
+    >>> bw.plots.winners(results, "gap", "cost").get_legend().get_title().get_text()
+    'least regret'
+    """
+    if x == y:
+        raise InputError(f"a map needs two different axes, not {x} twice")
+    cell = single_valued(select(results, at), [x, y])
+    variable, policies = checked_variable(cell, variable), policies_of(cell)
+    if len(policies) < 2:
+        raise InputError("a map of winners needs at least two policies")
+    cell = cell.sortby([name for name in (x, y) if cell[name].dtype.kind in "iuf"])
+    values = trial_values(cell, variable, per_step).transpose("policy", y, x, "trial")
+    best, decided = _leaders(values, loss_sign(variable), confidence)
+    looks = styles(cell)
+    fills = [looks[policy].fill for policy in policies]
+    ax = canvas.axes_for(cell, ax, canvas.caption(x), canvas.caption(y))
+    side = max(best.shape)
+    ax.pcolormesh(
+        *(np.arange(cell.sizes[name] + 1) - 0.5 for name in (x, y)),
+        best,
+        cmap=colors.ListedColormap(fills),
+        vmin=-0.5,
+        vmax=len(fills) - 0.5,
+        edgecolors="white",
+        linewidth=min(1.0, 8 / side),
+    )
+    keys: list[Any] = [
+        Patch(facecolor=fills[row], label=canvas.literal(policies[row]))
+        for row in np.unique(best.compressed())
+    ]
+    rows, columns = np.nonzero(~decided & ~np.ma.getmaskarray(best))
+    dot: dict[str, Any] = {"marker": "o", "linestyle": "none", "mfc": "white", "mec": "black"}
+    if rows.size:
+        ax.plot(columns, rows, markersize=min(6, 80 / side), markeredgewidth=0.6, **dot)
+        keys.append(Line2D([], [], label=f"undecided at {100 * confidence:g}%", mew=0.6, **dot))
+    if np.ma.is_masked(best):
+        keys.append(Patch(facecolor="white", edgecolor="0.6", label="not finished"))
+    _label_cells(ax.xaxis, cell[x])
+    _label_cells(ax.yaxis, cell[y])
+    ax.spines[:].set_visible(False)
+    goal = f"{'least' if loss_sign(variable) > 0 else 'most'} {canvas.caption(variable, per_step)}"
+    canvas.add_legend(ax, keys, beside=True, title=textwrap.fill(goal, 22))
+    return ax
