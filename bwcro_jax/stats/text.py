@@ -9,6 +9,7 @@ import xarray as xr
 from bwcro_jax.stats.selection import axes_of, select, value_text, variables_of
 from bwcro_jax.stats.tables import summary
 
+_MAIN = ("regret", "labels", "reward", "steps", "ended_on_best")
 _MISSING = "-"
 # A table's columns: each has a heading, its cells, and "<" or ">" for its alignment.
 Columns = list[tuple[str, list[str], str]]
@@ -80,19 +81,24 @@ def _caption(results: xr.Dataset, per_step: bool, confidence: float) -> str:
 
 
 def table_text(
-    results: xr.Dataset, *, rows: int | None = 40, per_step: bool = False, confidence: float = 0.95
+    results: xr.Dataset,
+    variable: str | None = None,
+    *,
+    rows: int | None = 40,
+    per_step: bool = False,
+    confidence: float = 0.95,
 ) -> str:
-    """The main variables' means and intervals, in at most `rows` rows."""
+    """The means and intervals of one variable, or of the main ones, in at most `rows` rows."""
     results = select(results, {})
-    known = variables_of(results)
-    names = [name for name in ("regret", "labels", "reward", "steps") if name in known]
-    shares = [name for name in known if name == "ended_on_best"]
-    whole = summary(results, names + shares, per_step=per_step, confidence=confidence)
+    names = [variable] if variable else [name for name in _MAIN if name in variables_of(results)]
+    whole = summary(results, names, per_step=per_step, confidence=confidence)
     table = _by_cell(whole, rows)
     columns = _keys(table, results)
-    columns += [(name, _with_reach(table[name], table[f"{name}_high"]), ">") for name in names]
-    for name in shares:
-        cells = [_MISSING if math.isnan(share) else f"{share:.1%}" for share in table[name]]
+    for name in names:
+        if name == "ended_on_best":
+            cells = [_MISSING if math.isnan(share) else f"{share:.1%}" for share in table[name]]
+        else:
+            cells = _with_reach(table[name], table[f"{name}_high"])
         columns.append((name, cells, ">"))
     return _text(columns, f"Means {_caption(results, per_step, confidence)}", len(whole))
 
