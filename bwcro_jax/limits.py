@@ -19,7 +19,7 @@ MIN_POSITIVE = 1e-12
 
 # Data files; docs/data.md lists these.
 MAX_COLUMNS = 4_096
-# Distinct values of a categorical column or a label.
+# Distinct values of a categorical feature.
 MAX_LEVELS = 1_000
 # Columns after one-hot coding. Their covariance matrix is diagonalised.
 MAX_FEATURES = 4_096

@@ -233,7 +233,7 @@ def test_batches_agree_on_codes_kinds_and_line_numbers(saved, monkeypatch):
 
 def test_limits(saved, monkeypatch):
     with pytest.raises(InputError, match="5,000 columns; the limit is 4,096"):
-        read_labelled(saved(("1," * 5000 + "\n") * 3), -1)
+        read_labelled(saved("1," * 5000 + "\n" + "2," * 5000), -1)
     monkeypatch.setattr(tables, "MAX_CELLS", 10)
     with pytest.raises(InputError, match="over 10 cells"):
         read_labelled(saved(CLEAN), -1)
