@@ -1,0 +1,81 @@
+"""Regressions over a data set that is streamed, so that no log is held as contexts."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from bwcro_jax.core import Examples, InputError
+
+_MOST_PASSES = 500
+# In units of log-likelihood, so far below the weights' own sampling error.
+_CONVERGED = 1e-6
+_SUFFICIENT_DECREASE = 1e-4
+
+
+class Moments(NamedTuple):
+    """XᵀX and Xᵀy, where X's last column is the intercept's ones."""
+
+    gram: np.ndarray
+    cross: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Moments":
+        gram = cross = np.zeros(())
+        for rows, rewards in _with_intercept(examples):
+            gram, cross = gram + rows.T @ rows, cross + rewards @ rows
+        return cls(gram, cross)
+
+
+def _with_intercept(examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    # Contexts need not span a constant, and rewards are not centred.
+    for contexts, rewards in examples():
+        yield np.column_stack([contexts, np.ones(len(contexts))]), rewards.astype(float)
+
+
+def least_squares(examples: Examples, ridge: float) -> np.ndarray:
+    """The `[dim + 1]` weights, intercept last, that minimise ‖Xw − y‖² + ridge·‖w‖²."""
+    gram, cross = Moments.of(examples)
+    return np.linalg.lstsq(gram + ridge * np.eye(len(gram)), cross)[0]
+
+
+def logistic(examples: Examples, ridge: float) -> np.ndarray:
+    """The `[dim + 1]` weights that minimise the log loss plus ridge·‖w‖²/2, by L-BFGS."""
+    import optax  # takes a second, which other policies' users should not wait for
+
+    gram, cross = Moments.of(examples)
+    rate = cross[-1] / gram[-1, -1]
+    # In these coordinates the loss of a constant prediction has unit curvature.
+    curvatures, directions = linalg.eigh(rate * (1 - rate) * gram)
+    basis = directions / np.sqrt(np.maximum(curvatures, 0) + ridge)
+
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = basis @ point
+        loss, slope = ridge * weights @ weights / 2, ridge * weights
+        for rows, rewards in _with_intercept(examples):
+            logits = rows @ weights
+            loss += np.sum(np.logaddexp(0, logits) - rewards * logits)
+            slope += (special.expit(logits) - rewards) @ rows
+        return loss, slope @ basis
+
+    # optax's own line search needs the data inside a traced function, so steps are halved here.
+    lbfgs = optax.scale_by_lbfgs(memory_size=30)
+    point = np.zeros(len(gram))
+    memory = lbfgs.init(point.astype(np.float32))
+    loss, slope = evaluate(point)
+    step = None
+    for _ in range(_MOST_PASSES):
+        if step is None:
+            scaled, memory = lbfgs.update(
+                slope.astype(np.float32), memory, point.astype(np.float32)
+            )
+            step = -np.asarray(scaled, float)
+        if not -slope @ step > _CONVERGED:
+            return basis @ point
+        new_loss, new_slope = evaluate(point + step)
+        if new_loss <= loss + _SUFFICIENT_DECREASE * slope @ step:
+            point, loss, slope, step = point + step, new_loss, new_slope, None
+        else:
+            step = step / 2
+    raise InputError(f"the logistic fit did not settle in {_MOST_PASSES} passes; raise ridge")
