@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from bwcro_jax.plots import canvas
 from bwcro_jax.plots.lines import against, over_time
@@ -47,6 +48,7 @@ def _share_legend(figure: Figure, axes: list[Axes]) -> None:
             keys |= dict(zip(texts, legend.legend_handles, strict=True))
             title = legend.get_title().get_text()
             legend.remove()
+    keys = dict(sorted(keys.items(), key=lambda key: not isinstance(key[1], Patch)))
     longest = max(map(len, keys), default=0)
     figure.legend(
         keys.values(),
@@ -107,9 +109,10 @@ def figures(results: xr.Dataset) -> Iterator[tuple[str, Figure]]:
     """Each figure, with a name that is safe for a file."""
     main = checked_variable(results, None)
     # A replay's trials may have had different numbers of steps.
-    options = {"variable": main, "per_step": "steps" in results}
-    lines = {main: options, "labels": {"variable": "labels"}}
-    axes = [name for name in axes_of(results) if results.sizes[name] > 1][:_MOST_AXES]
+    options: dict[str, Any] = {"variable": main, "per_step": "steps" in results}
+    lines: dict[str, dict[str, Any]] = {main: options, "labels": {"variable": "labels"}}
+    longest_first = sorted(axes_of(results), key=lambda name: -results.sizes[name])
+    axes = [name for name in longest_first if results.sizes[name] > 1][:_MOST_AXES]
     plots: dict[str, tuple[Any, ...]] = {
         f"{name}_over_time": (functools.partial(over_time, **lines[name]),) for name in lines
     }
@@ -118,7 +121,7 @@ def figures(results: xr.Dataset) -> Iterator[tuple[str, Figure]]:
     for axis, name in itertools.product(axes, lines):
         plots[f"{name}_against_{axis}"] = (functools.partial(against, **lines[name]), axis)
     if results.sizes["policy"] > 1:
-        for y, x in itertools.islice(itertools.combinations(axes, 2), _MOST_MAPS):
+        for x, y in itertools.islice(itertools.combinations(axes, 2), _MOST_MAPS):
             plots[f"winners_{x}_{y}"] = (functools.partial(winners, **options), x, y)
     for name, arguments in plots.items():
         yield re.sub(r"\W", "_", name), _figure(results, *arguments)

@@ -39,7 +39,7 @@ def _draw(ax: Axes, cell: xr.Dataset, x: np.ndarray, found: xr.Dataset, joined: 
     stride = -(-len(x) // _MOST_MARKERS)
     for row, policy in enumerate(policies):
         mean, low, high = (found[name].values[row] for name in ("mean", "low", "high"))
-        line = looks[policy].line | {"label": canvas.literal(policy)}
+        line: dict[str, Any] = looks[policy].line | {"label": canvas.literal(policy)}
         if joined and np.isfinite(mean).sum() > 1:
             # Staggered markers keep lines that coincide visible. Gaps leave points without a line.
             if np.isfinite(mean[:-1][np.isfinite(mean[1:])]).all():
@@ -47,9 +47,10 @@ def _draw(ax: Axes, cell: xr.Dataset, x: np.ndarray, found: xr.Dataset, joined: 
             ax.fill_between(x, low, high, color=line["color"], alpha=0.2, linewidth=0)
             ax.plot(x, mean, **line)
         else:
+            line["linestyle"] = "none"
             places = x if joined else x + 0.5 * ((row + 0.5) / len(policies) - 0.5)
             ax.vlines(places, low, high, color=line["color"], linewidth=1.2)
-            ax.plot(places, mean, **line | {"linestyle": "none"})
+            ax.plot(places, mean, **line)
     ax.grid(color="0.9", linewidth=0.6)
 
 
@@ -69,6 +70,13 @@ def _scale(
         ax.set_yscale("log", nonpositive="clip")
     else:
         canvas.group_thousands(ax.yaxis)
+
+
+def _has_room_for_ticks(ax: Axes, x: np.ndarray) -> bool:
+    """Whether each of an axis's values can have a tick of its own."""
+    places = ax.xaxis.get_transform().transform(x.astype(float))
+    widest = max(len(canvas.tick_text(value)) for value in x.tolist())
+    return len(x) < 2 or np.diff(places).min() / np.ptp(places) > (widest + 1) / 36
 
 
 def over_time(
@@ -151,6 +159,9 @@ def against(
     _scale(ax, x, found["mean"].values, log_x and numeric, log_y)
     if not numeric:
         ax.set_xticks(x, map(canvas.tick_text, cell[axis].values.tolist()))
+    elif _has_room_for_ticks(ax, x):
+        ax.set_xticks(x, map(canvas.tick_text, x.tolist()))
+        ax.set_xticks([], minor=True)
     canvas.add_legend(ax)
     return ax
 

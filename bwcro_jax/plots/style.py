@@ -92,11 +92,12 @@ def _candidates(name: str, dash: str) -> Iterator[Style]:
 def styles(results: xr.Dataset) -> dict[str, Style]:
     """Each label's style. The whole spec counts, so selecting some policies changes none."""
     specs = json.loads(results.attrs.get("spec", "{}")).get("policies", {})
-    labels = dict.fromkeys([*specs, *np.atleast_1d(results["policy"].values).tolist()])
+    present = np.atleast_1d(results["policy"].values).tolist()
+    labels = list(specs) if set(present) <= set(specs) else present
     found: dict[str, Style] = {}
     fills: set[str] = set()
     for label in labels:
-        kind, dash = _unwrapped(specs.get(label, {"kind": label}))
+        kind, dash = _unwrapped(specs.get(label, {"kind": label.lower()}))
         candidates = list(itertools.islice(_candidates(kind, dash), _MOST_ALIKE))
         fresh = (style for style in candidates if style.fill not in fills)
         found[label] = next(fresh, candidates[len(found) % _MOST_ALIKE])

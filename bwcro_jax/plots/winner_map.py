@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import colors
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -27,15 +27,30 @@ from bwcro_jax.stats.selection import (
 _MOST_TICKS = 8
 
 
-def _leaders(values: xr.DataArray, sign: int, confidence: float) -> tuple[Any, np.ndarray]:
-    """Each cell's best policy, masked until all have a trial, and whether it beats every other."""
+def _leaders(values: xr.DataArray, sign: int, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+    """Which policies have each cell's best mean, and whether one of them beats every other."""
     losses = sign * mean_interval(values, confidence)["mean"]
-    best = losses.fillna(np.inf).argmin("policy")
-    leader = values.isel(policy=best).drop_vars("policy")
+    best = losses == losses.min("policy", skipna=False)
+    leader = values.isel(policy=best.argmax("policy")).drop_vars("policy")
     lead = difference_interval(values, leader, confidence)
     beaten = (sign * lead["low"] > 0) & (sign * lead["high"] > 0)
     decided = beaten.sum("policy") == values.sizes["policy"] - 1
-    return np.ma.masked_array(best, losses.isnull().any("policy")), decided.values
+    return best.values, decided.values
+
+
+def _paint(ax: Axes, best: np.ndarray, fills: list[str], border: float) -> None:
+    """`best` is `[policy, y, x]`. Policies that tie exactly share their cell in stripes."""
+    policy, y, x = np.nonzero(best)
+    width = 1 / best.sum(axis=0)[y, x]
+    left = x - 0.5 + (best.cumsum(axis=0)[policy, y, x] - 1) * width
+    xs = np.stack([left, left + width, left + width, left], axis=-1)
+    ys = y[:, None] + [-0.5, -0.5, 0.5, 0.5]
+    stripes = list(np.stack([xs, ys], axis=-1))
+    ax.add_collection(PolyCollection(stripes, facecolors=[fills[row] for row in policy], lw=0))
+    rows, columns = (np.arange(size + 1) - 0.5 for size in best.shape[1:])
+    ax.hlines(rows, columns[0], columns[-1], color="white", linewidth=border)
+    ax.vlines(columns, rows[0], rows[-1], color="white", linewidth=border)
+    ax.set(xlim=columns[[0, -1]], ylim=rows[[0, -1]])
 
 
 def _label_cells(axis: Axis, values: xr.DataArray) -> None:
@@ -58,7 +73,8 @@ def winners(
     """Colour each cell of two axes by the policy with the best mean.
 
     A dot marks a cell where that policy's paired interval against some other policy includes zero.
-    A cell stays blank until every policy has finished a trial. The options are those of `against`.
+    Policies that tie exactly share the cell, and it stays blank until each has finished a trial.
+    The options are those of `over_time`, apart from the scales.
 
     >>> import bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -78,26 +94,20 @@ def winners(
     looks = styles(cell)
     fills = [looks[policy].fill for policy in policies]
     ax = canvas.axes_for(cell, ax, canvas.caption(x), canvas.caption(y))
-    side = max(best.shape)
-    ax.pcolormesh(
-        *(np.arange(cell.sizes[name] + 1) - 0.5 for name in (x, y)),
-        best,
-        cmap=colors.ListedColormap(fills),
-        vmin=-0.5,
-        vmax=len(fills) - 0.5,
-        edgecolors="white",
-        linewidth=min(1.0, 8 / side),
-    )
+    side = max(decided.shape)
+    _paint(ax, best, fills, min(1.0, 8 / side))
     keys: list[Any] = [
-        Patch(facecolor=fills[row], label=canvas.literal(policies[row]))
-        for row in np.unique(best.compressed())
+        Patch(facecolor=fill, label=canvas.literal(policy))
+        for policy, fill, wins in zip(policies, fills, best, strict=True)
+        if wins.any()
     ]
-    rows, columns = np.nonzero(~decided & ~np.ma.getmaskarray(best))
+    finished = best.any(axis=0)
+    rows, columns = np.nonzero(finished & ~decided)
     dot: dict[str, Any] = {"marker": "o", "linestyle": "none", "mfc": "white", "mec": "black"}
     if rows.size:
         ax.plot(columns, rows, markersize=min(6, 80 / side), markeredgewidth=0.6, **dot)
         keys.append(Line2D([], [], label=f"undecided at {100 * confidence:g}%", mew=0.6, **dot))
-    if np.ma.is_masked(best):
+    if not finished.all():
         keys.append(Patch(facecolor="white", edgecolor="0.6", label="not finished"))
     _label_cells(ax.xaxis, cell[x])
     _label_cells(ax.yaxis, cell[y])

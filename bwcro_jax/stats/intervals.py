@@ -61,6 +61,6 @@ def difference_interval(first: xr.DataArray, second: xr.DataArray, confidence: f
         return found
     padded = found["trials"].where(found["trials"] > 0) + 2
     centre = differences.sum("trial") / padded
-    discordant = (np.abs(differences).sum("trial") + 2) / padded
+    discordant = (abs(differences).sum("trial") + 2) / padded
     reach = special.ndtri(_upper_tail(confidence)) * ((discordant - centre**2) / padded) ** 0.5
     return found.assign(low=(centre - reach).clip(min=-1), high=(centre + reach).clip(max=1))

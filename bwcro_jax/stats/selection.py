@@ -74,8 +74,12 @@ def select(results: xr.Dataset, at: Mapping[str, Any]) -> xr.Dataset:
         raise InputError(
             "results should be a Dataset from `run` or `load`, with its `policy` and `trial`"
         )
-    for name in ("policy", "trial"):
-        results = results if name in results.dims else results.expand_dims(name)
+    # Put back what `results.sel(...)` has dropped. Curves have no trials.
+    if "policy" not in results.dims:
+        results = results.expand_dims("policy")
+    if "trial" not in results.dims:
+        totals = [name for name, values in results.data_vars.items() if "point" not in values.dims]
+        results = results[totals].expand_dims("trial")
     fixed = [str(name) for name, values in results.coords.items() if values.ndim == 0]
     known = ["policy", *axes_of(results), *fixed]
     for name, wanted in at.items():

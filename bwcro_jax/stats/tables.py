@@ -46,9 +46,12 @@ def summary(
     >>> import bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
     ...                  horizon=1000, cost=1, trials=50)
-    >>> bw.stats.summary(results, "labels").loc["ucb", 0.5].to_dict()
-    {'trials': 50.0, 'labels': 1000.0, 'labels_se': 0.0, 'labels_low': 1000.0, 'labels_high': 1000.0}
-    """  # noqa: E501
+    >>> bw.stats.summary(results, "labels", policy="ucb")  # doctest: +NORMALIZE_WHITESPACE
+                trials  labels  labels_se  labels_low  labels_high
+    policy gap
+    ucb    0.1      50  1000.0        0.0      1000.0       1000.0
+           0.5      50  1000.0        0.0      1000.0       1000.0
+    """
     results = select(results, at)
     names = [variables] if isinstance(variables, str) else variables or variables_of(results)
     columns: dict[str, xr.DataArray] = {}

@@ -1,0 +1,47 @@
+"""Small results whose every figure can be worked out on paper."""
+
+import json
+
+import numpy as np
+import xarray as xr
+
+AWKWARD = ["=1+1", "$x_$", "_x", "../a"]
+# Student's 97.5% points, from a printed table.
+T_1, T_2, T_3 = 12.7062, 4.3027, 3.1824
+
+
+def handmade(regret, *, axes=None, policies=None, labels=2, steps=(5, 10), spec=None, **variables):
+    """`regret` is `[policy, *axes, trial]`. A label costs 0.5, and curves are straight lines."""
+    regret, axes = np.array(regret, float), axes or {}
+    totals = {"regret": regret, "labels": labels + 0 * regret, "reward": 10 - regret}
+    totals["action_regret"] = regret - 0.5 * totals["labels"]
+    dims = ("policy", *axes, "trial")
+    coords = {"horizon": steps[-1], "cost": 0.5, "step": ("point", list(steps))} | axes
+    coords |= {"policy": np.array(policies or list("abcd"[: len(regret)]), object)}
+    results = xr.Dataset(
+        {name: (dims, np.array(values)) for name, values in (totals | variables).items()},
+        coords | {"trial": np.arange(regret.shape[-1])},
+        {"format_version": 1, "finished": np.isfinite(regret).mean()},
+    )
+    for name in totals:
+        sample = results[name] * results.step / steps[-1]
+        count = sample.count("trial")
+        mean = sample.sum("trial") / count.where(count > 0)
+        squares = ((sample - mean) ** 2).sum("trial")
+        results[f"{name}_curve"] = mean
+        results[f"{name}_curve_se"] = (squares / (count * (count - 1)).where(count > 1)) ** 0.5
+    return results.assign_attrs({"spec": json.dumps({"policies": spec})} if spec else {})
+
+
+def two_gaps():
+    """Means 2, 5 for a and 3, 5 for b. At the first gap b is worse by 1 in every trial."""
+    regret = [[[1, 2, 3], [3, 5, 7]], [[2, 3, 4], [4, 5, 6]]]
+    return handmade(regret, axes={"gap": [0.1, 0.2]})
+
+
+def replayed():
+    """Rewards of 4 in 8 steps and 5 in 10 for a; 1 in 4 and 0 in no step for b."""
+    results = handmade([[6, 5], [9, 10]], events=[[30, 30]] * 2)
+    results["steps"] = (("policy", "trial"), [[8, 10], [4, 0]])
+    results["reward_curve"][1] = np.nan
+    return results.drop_vars([name for name in results.data_vars if "regret" in name])

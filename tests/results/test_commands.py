@@ -1,0 +1,123 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bwcro_jax as bw
+from bwcro_jax.plots.gallery import figures
+from bwcro_jax.sweep.files import write_result
+from tests.results.handmade import AWKWARD, handmade, replayed, two_gaps
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def store(results):
+        (folder := tmp_path / "sweep").mkdir()
+        write_result(folder / "results.nc", results)
+        return folder
+
+    return store
+
+
+def test_plot_stays_in_its_folder_whatever_the_labels(bwcro, stored, tmp_path):
+    folder = stored(handmade([[1, 2]] * 4, policies=AWKWARD))
+    status, out, err = bwcro("plot", folder, "--format", "svg")
+    names = ("regret_over_time", "labels_over_time", "regret_split")
+    expected = [folder / "plots" / f"{name}.svg" for name in names]
+    assert (status, err, out.split()) == (0, "", list(map(str, expected)))
+    assert set(tmp_path.rglob("*.*")) == {*expected, folder / "results.nc"}
+
+
+def test_plot_draws_a_replay_without_regret(bwcro, stored, tmp_path):
+    assert bwcro("plot", stored(replayed()), "--out", out := tmp_path / "figures")[0] == 0
+    assert {path.name for path in out.iterdir()} == {"reward_over_time.png", "labels_over_time.png"}
+    assert (out / "reward_over_time.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_further_axes_become_a_few_panels_and_the_title_says_which():
+    axes = {"cost": [1, 2], "gap": range(9), "delta": [0.1, 0.2, 0.3]}
+    regret = np.arange(54).reshape(1, 2, 9, 3, 1)
+    name, figure = next(figures(handmade(regret, axes=axes)))
+    assert name == "regret_over_time"
+    assert figure.get_suptitle() == "horizon = 10, delta = 0.2; 3 of 9 values of gap"
+    assert [ax.lines[0].get_ydata()[-1] for ax in figure.axes] == [1, 13, 25, 28, 40, 52]
+    assert figure.axes[4].get_title() == "cost = 2, gap = 4"
+    assert len(figure.legends) == 1
+
+
+def test_two_axes_give_lines_against_each_and_a_map():
+    results = handmade(np.ones((2, 2, 2, 2)), axes={"../gap": [1, 2], "cost": [1, 2]})
+    assert [name for name, _ in figures(results)][3:] == [
+        "regret_against____gap",
+        "labels_against____gap",
+        "regret_against_cost",
+        "labels_against_cost",
+        "winners____gap_cost",
+    ]
+
+
+def test_table_prints_paired_differences(bwcro, stored):
+    status, out, _ = bwcro("table", stored(two_gaps()), "--versus", "a")
+    assert status == 0
+    assert [line.split() for line in out.splitlines()[:3]] == [
+        ["gap", "policy", "difference", "low", "high", "better"],
+        ["0.1", "b", "1.00", "1.00", "1.00", "a"],
+        ["0.2", "b", "0.00", "-2.48", "2.48", "undecided"],
+    ]
+
+
+def test_table_selects_by_text(bwcro, stored):
+    folder = stored(two_gaps().assign_coords(policy=["=1+1", "b"]))
+    out = bwcro("table", folder, "--at", "gap=2e-1", "--at", "policy==1+1")[1]
+    assert [line.split()[:3] for line in out.splitlines()[1:-1]] == [["0.2", "=1+1", "5.00"]]
+
+
+def test_table_shows_a_replays_steps(bwcro, stored):
+    heading, first, *_ = bwcro("table", stored(replayed()), "--per-step")[1].splitlines()
+    assert heading.split()[-3:] == ["labels", "reward", "steps"]
+    assert "0.500 ± 0.000" in first
+
+
+def test_table_writes_each_kind_of_csv(bwcro, stored, tmp_path):
+    command = ("table", stored(two_gaps()), "--csv", path := tmp_path / "t.csv")
+    assert bwcro(*command)[0] == 0
+    status, _, err = bwcro(*command, "--per-trial")
+    assert (status, "--overwrite" in err) == (2, True)
+    assert pd.read_csv(path).regret.tolist() == [2, 5, 3, 5]
+    bwcro(*command, "--per-trial", "--overwrite", "--at", "gap=0.1")
+    assert pd.read_csv(path).regret.tolist() == [1, 2, 3, 2, 3, 4]
+    bwcro(*command, "--versus", "b", "--overwrite")
+    assert pd.read_csv(path).difference.tolist() == [-1, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("plot --at gap", "should be NAME=VALUE"),
+        ("plot --at gap=0.3", "gap = 0.3 was not run"),
+        ("table --at gapp=0.1", "did you mean 'gap'"),
+        ("table --versus z", "unknown policy 'z'"),
+        ("table --versus a --at policy=a", "needs a second policy"),
+        ("table --per-trial", "needs --csv"),
+        ("table --confidence 95", "between 0 and 1"),
+    ],
+)
+def test_bad_arguments_get_one_line(bwcro, stored, arguments, message):
+    command, *options = arguments.split()
+    status, out, err = bwcro(command, folder := stored(two_gaps()), *options)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not (folder / "plots").exists()
+
+
+def test_a_real_sweep_can_be_read_while_unfinished(bwcro, tmp_path):
+    env = bw.envs.TwoArmed(gap=0.5)
+    bw.run(env=env, policies=["ucb", "wiw"], horizon=1000, cost=1, trials=50, out=tmp_path)
+    for path in (tmp_path / "results.nc", *tmp_path.glob("shards/0001-*")):
+        path.unlink()
+    status, out, err = bwcro("table", tmp_path, "--variable", "labels")
+    assert (status, "50.0% finished" in err) == (0, True)
+    rows = [line.split() for line in out.splitlines()[1:3]]
+    assert rows == [["ucb", "50", "1,000", "±", "0"], ["wiw", "0", "-"]]
+    status, out, err = bwcro("plot", tmp_path)
+    assert (status, len(out.splitlines()), err.count("\n")) == (0, 3, 1)
+    assert "no trial to plot" in bwcro("plot", tmp_path, "--at", "policy=wiw")[2]

@@ -1,0 +1,56 @@
+import numpy as np
+
+from bwcro_jax import plots
+from bwcro_jax.plots.style import styles
+from tests.results.handmade import handmade
+
+
+def kind(name, base=None):
+    return {"kind": name} | ({"base": base} if base else {})
+
+
+def with_spec(**spec):
+    return handmade(np.ones((len(spec), 2)), policies=list(spec), spec=spec)
+
+
+def style(policy):
+    return styles(with_spec(label=policy))["label"]
+
+
+def test_a_kind_keeps_its_look_whatever_its_label_and_company():
+    assert styles(with_spec(wiw=kind("mcch"), other=kind("wiw")))["other"] == style(kind("wiw"))
+    assert styles(handmade([[1]], policies=["WiW"]))["WiW"] == style(kind("wiw"))
+
+
+def test_linear_versions_and_every_fixed_n_look_alike():
+    for first, second in (("ucb", "linucb"), ("dmr", "linear_dmr"), ("voi", "linear_voi")):
+        assert style(kind(first)) == style(kind(second))
+    assert style(kind("fixed_n", kind("ucb"))) == style(kind("fixed_n", kind("thompson")))
+
+
+def test_wrappers_take_their_bases_colour_and_a_dash():
+    base = kind("fixed_n", kind("ucb"))
+    found = styles(with_spec(a=kind("doubling", base), b=base, c=kind("budget", base))).values()
+    assert [look.linestyle for look in found] == ["--", "-", ":"]
+    assert {look.color for look in found} == {style(base).color}
+    assert len({look.fill for look in found}) == 3
+
+
+def test_the_built_in_families_differ():
+    names = ["ucb", "fixed_n", "wiw", "dmr", "mcch", "ucb_until_separated", "pair_until_separated"]
+    names += ["bamcp", "voi", "wald", "thompson", "logistic", "bayes_optimal"]
+    assert len({style(kind(name)).color for name in names}) == len(names)
+
+
+def test_policies_of_one_kind_differ_within_a_plot():
+    for name in ("wiw", "skyline", "mine:Mine"):
+        found = styles(with_spec(**{str(number): kind(name) for number in range(12)})).values()
+        assert len({look.color for look in found}) == 12
+        assert len({(look.marker, look.linestyle) for look in found}) == 12
+
+
+def test_selecting_policies_changes_no_colour():
+    results = with_spec(first=kind("wiw"), second=kind("wiw"))
+    (alone,) = plots.over_time(results, policy="second").lines
+    first, second = plots.over_time(results).lines
+    assert first.get_color() != second.get_color() == alone.get_color()
