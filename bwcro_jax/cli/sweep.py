@@ -25,6 +25,7 @@ def sweep(
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress and no table.")] = False,
 ) -> None:
     """Run a spec. The same command again resumes it, or runs only added trials."""
+    from bwcro_jax.stats import table_text
     from bwcro_jax.sweep.run import run
 
     try:
@@ -41,4 +42,5 @@ def sweep(
         typer.echo("Stopped. The same command, without --overwrite, goes on from here.", err=True)
         raise typer.Exit(130) from None
     if not quiet:
-        typer.echo(f"Saved in {out}: {dict(results.sizes)}")
+        typer.echo(table_text(results))
+        typer.echo(f"\nSaved in {out}")

@@ -44,6 +44,7 @@ def _free_bytes(device: Any) -> int:
 
 
 def _start(tiling: Tiling, target: Target, setting: Setting, keys: Array) -> kernel.Batch:
+    target = Target.DISPATCHED if target is Target.NATIVE else target  # it runs once, and may sort
     return kernel.start(Lanes(tiling.capacity, target), setting, keys)
 
 
@@ -71,10 +72,10 @@ def chunk_plan(tiles: int, done: int, until: int, marks: np.ndarray) -> np.ndarr
     return plan
 
 
-def trace_kernels(
+def kernels(
     setting: Setting, tiling: Tiling, target: Target, sharding: Any = None
-) -> tuple[Any, Callable[[], Any]]:
-    """Trace `start` now, and return it with a function that traces `advance`."""
+) -> list[tuple[Any, tuple[Any, ...]]]:
+    """The jitted `start` and `advance`, each with the shapes of its arguments."""
 
     def described(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
@@ -85,14 +86,14 @@ def trace_kernels(
         return described(leaf.shape, leaf.dtype)
 
     wide = jax.tree.map(widened, setting, is_leaf=is_per_lane)
-    start_target = Target.DISPATCHED if target is Target.NATIVE else target
-    start = jax.jit(functools.partial(_start, tiling, start_target)).trace(
-        wide, described((2, tiling.capacity), np.uint32)
+    keys = described((2, tiling.capacity), np.uint32)
+    start = jax.jit(functools.partial(_start, tiling, target))
+    batch = jax.tree.map(
+        lambda leaf: described(leaf.shape, leaf.dtype), start.eval_shape(wide, keys)
     )
-    batch = jax.tree.map(lambda leaf: described(leaf.shape, leaf.dtype), start.out_info)
     plan = described((kernel.MARKS_PER_CHUNK + 4,), np.int32)
     advance = jax.jit(functools.partial(_advance, tiling, target))
-    return start, lambda: advance.trace(wide, batch, plan)
+    return [(start, (wide, keys)), (advance, (wide, batch, plan))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,11 +109,11 @@ class Program:
 def _compile(setting: Setting, device: Any, tilings: dict[Target, Tiling]) -> Program:
     """Compile for the first of the targets that can hold the program."""
     for target, tiling in tilings.items():
-        start, trace_advance = trace_kernels(setting, tiling, target, SingleDeviceSharding(device))
-        advance = trace_advance()
+        jitted = kernels(setting, tiling, target, SingleDeviceSharding(device))
+        start, advance = (function.trace(*arguments) for function, arguments in jitted)
         if target is not Target.NATIVE or fusion.can_be_native(advance.jaxpr):
             break
-    options = fusion.CPU_COMPILER_OPTIONS if device.platform == "cpu" else None
+    options = fusion.compiler_options(device.platform)
     with ThreadPoolExecutor(1) as second_core:
         starting = second_core.submit(start.lower().compile, options)
         compiled = advance.lower().compile(options)
@@ -132,17 +133,20 @@ def _slot(structure: Any, shapes: Any, precision: Precision, device: Any, tiling
     return _Slot()
 
 
-def program_for(job: Job, device: Any) -> Program:
+def _tilings(job: Job, device: Any) -> dict[Target, Tiling]:
+    """The ways to run a job on a device, the fastest first."""
     if device.platform == "cpu":
         targets = (Target.NATIVE, Target.DISPATCHED)
-        tilings = {target: cpu_tiling(target, job.lane_bytes) for target in targets}
-    else:
-        capacity = capacity_on(device, job.lane_bytes)
-        tilings = {Target.ACCELERATOR: accelerator_tiling(job.lanes, capacity)}
+        return {target: cpu_tiling(target, job.lane_bytes) for target in targets}
+    return {Target.ACCELERATOR: accelerator_tiling(job.lanes, capacity_on(device, job.lane_bytes))}
+
+
+def program_for(job: Job, device: Any) -> Program:
+    tilings = _tilings(job, device)
     leaves, structure = jax.tree.flatten(job.setting, is_leaf=is_per_lane)
     shapes = tuple(x.array.dtype if is_per_lane(x) else (x.shape, x.dtype) for x in leaves)
     with _lookup:
-        slot = _slot(structure, shapes, job.precision, device, tuple(tilings.values()))
+        slot = _slot(structure, shapes, job.precision, device, tuple(tilings.items()))
     with slot.lock, numerics(job.precision):
         if slot.program is None:
             slot.program = _compile(job.setting, device, tilings)

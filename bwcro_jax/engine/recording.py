@@ -1,5 +1,6 @@
 """Runs one trial on the sweep's own kernels, and keeps every step."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array, lax
 from bwcro_jax.engine import kernel
 from bwcro_jax.engine.blocks import BLOCK, Replaying, make_block
 from bwcro_jax.engine.job import Precision, numerics, stack_cells
-from bwcro_jax.engine.lanes import Lanes, Target
+from bwcro_jax.engine.lanes import Lanes, Target, fusion
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.engine.trial import Outcome, Setting
 
@@ -25,7 +26,6 @@ class Recording(NamedTuple):
     states: Any
 
 
-@jax.jit
 def _record(setting: Setting, keys: Array, firsts: Array) -> tuple[Recording, Any]:
     batch = kernel.start(_ONE_LANE, setting, keys)
     block = make_block(_ONE_LANE, setting, batch.trial, batch.carry, Recording)
@@ -35,10 +35,15 @@ def _record(setting: Setting, keys: Array, firsts: Array) -> tuple[Recording, An
     return jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:-1]), blocks), steps
 
 
+@functools.cache
+def _recorder() -> Any:
+    return jax.jit(_record, compiler_options=fusion.compiler_options(jax.default_backend()))
+
+
 def record(setting: Setting, seed: int, trial: int, precision: Precision) -> Recording:
     """A replay that runs out of events has fewer steps than its horizon."""
     with numerics(precision):
         firsts = jnp.arange(0, setting.horizon, BLOCK, dtype=jnp.int32)
         keys = trial_keys(seed, np.array([trial]))
-        recording, steps = _record(stack_cells([setting], precision), keys, firsts)
+        recording, steps = _recorder()(stack_cells([setting], precision), keys, firsts)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[: int(steps)], recording)

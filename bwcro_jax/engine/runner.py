@@ -104,7 +104,7 @@ class _Run:
 def simulate(job: Job, device: Any, progress: Progress) -> Totals:
     """Run a job to its horizon."""
     horizon = int(job.setting.horizon)
-    with numerics(job.precision), jax.default_device(device):
+    with numerics(job.precision):
         run = _Run(job, device)
         reviews = np.fromiter(review_steps(horizon) if run.program.can_skip else [horizon], int)
         done = 0

@@ -124,7 +124,11 @@ def raw_decision(policy: Policy[Any], state: Any, key: Array, obs: Obs) -> tuple
 def decide(policy: Policy[Any], state: Any, key: Array, obs: Obs) -> tuple[Any, Array, Any]:
     """The policy's step. A label that is a Python bool stays one, so that it compiles away."""
     state, action, label = raw_decision(policy, state, key, obs)
-    return state, action.astype(jnp.int32), label if isinstance(label, bool) else label.astype(bool)
+    # Without the barrier XLA may compute a decision once for each use, and round a near-tie
+    # differently each time: one arm would be played and another credited.
+    action = lax.optimization_barrier(action.astype(jnp.int32))
+    label = label if isinstance(label, bool) else lax.optimization_barrier(label.astype(bool))
+    return state, action, label
 
 
 def learn(policy: Policy[Any], state: Any, action: Array, reward: Array, label: Any) -> Any:

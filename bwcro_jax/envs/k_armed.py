@@ -89,7 +89,7 @@ class BernoulliPrior(FixedMeans):
         return Problem(arms=self.arms, prior_a=self.a, prior_b=self.b)
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
-        return jax.random.beta(key, self.a, self.b, (self.arms,))
+        return jax.random.beta(key, self.a, self.b, (self.arms,), jnp.float32).astype(float)
 
 
 class OneArmed(FixedMeans):
@@ -126,5 +126,5 @@ class LowerBound(FixedMeans):
             raise InputError(f"cost {cost:g} exceeds horizon {horizon}, which puts a mean above 1")
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
-        biased = jnp.arange(self.arms) == jax.random.randint(key, (), 0, self.arms)
+        biased = jnp.arange(self.arms) == jax.random.randint(key, (), 0, self.arms, jnp.int32)
         return 0.5 + jnp.where(biased, jnp.cbrt(cost / horizon.astype(float)) / 2, 0)

@@ -38,7 +38,8 @@ class Linear(Env):
         return self.arms * self.dim
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
-        return _on_sphere(jax.random.normal(key, (self.dim,)))
+        # Drawn in float32 at either precision, so that both simulate the same trial.
+        return _on_sphere(jax.random.normal(key, (self.dim,), jnp.float32).astype(float))
 
     def round(self, instance: Any, t: Array, noise: Array) -> Round:
         contexts = _on_sphere(standard_normal(noise).reshape(self.arms, self.dim))

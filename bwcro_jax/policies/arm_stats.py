@@ -9,32 +9,33 @@ from bwcro_jax.core import InputError, Obs, Policy, Problem
 
 
 class ArmStats(NamedTuple):
-    """All `[arms]`. An arm's rewards add up to `count * mean + residual`.
+    """All `[arms]`. An arm's rewards add up to `total + residual`.
 
-    The residual keeps the mean accurate long after a float32 sum would stall. `unit_radius` is
-    1/√count, kept so that a step takes one root and not k.
+    The residual keeps the sum accurate long after float32 alone would stall. `mean` and
+    `unit_radius`, 1/√count, are kept so that a step takes one division and one root, not k.
     """
 
     count: Array  # type: ignore[assignment]
-    mean: Array
+    total: Array
     residual: Array
+    mean: Array
     unit_radius: Array
 
     @classmethod
     def empty(cls, arms: int) -> "ArmStats":
         zeros = jnp.zeros(arms)
-        return cls(jnp.zeros(arms, jnp.int32), zeros, zeros, jnp.full(arms, jnp.inf, float))
+        return cls(jnp.zeros(arms, jnp.int32), zeros, zeros, zeros, jnp.full(arms, jnp.inf, float))
 
     def add(self, arm: Array, reward: Array) -> "ArmStats":
         arm = arm.astype(jnp.uint32)  # spares indexing its test for negative positions
-        count, old_mean = self.count[arm] + 1, self.mean[arm]
-        n = count.astype(float)
-        excess = self.residual[arm] + (reward - old_mean)
-        mean = old_mean + excess / n
+        count, old_total = self.count[arm] + 1, self.total[arm]
+        addend = self.residual[arm] + reward
+        total, n = old_total + addend, count.astype(float)
         return ArmStats(
             self.count.at[arm].set(count),
-            self.mean.at[arm].set(mean),
-            self.residual.at[arm].set(excess - (mean - old_mean) * n),
+            self.total.at[arm].set(total),
+            self.residual.at[arm].set(addend - (total - old_total)),
+            self.mean.at[arm].set(total / n),
             self.unit_radius.at[arm].set(lax.rsqrt(n)),
         )
 

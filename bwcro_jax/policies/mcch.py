@@ -52,5 +52,4 @@ class MCCH(HoeffdingPolicy):
 
 
 def _posterior_means(state: ArmStats) -> Array:
-    counts = state.count.astype(float)
-    return (counts * state.mean + state.residual + 1) / (counts + 2)
+    return (state.total + 1) / (state.count.astype(float) + 2)

@@ -14,12 +14,14 @@ class Ridge(NamedTuple):
     """μ̂ as `weights` `[d]`, and a `root` `[d, d]` with Σ⁻¹ = root @ root.T.
 
     Potter's update of the root keeps Σ⁻¹ positive definite and halves the digits lost to
-    conditioning, where Sherman–Morrison on Σ⁻¹ itself drifts in float32. `played` is the context
-    that awaits its reward, and `baseline` what is subtracted from that reward.
+    conditioning, where Sherman–Morrison on Σ⁻¹ itself drifts in float32. `residual` carries over
+    the changes too small for the root to register, as they are after 10⁶ similar contexts. `played`
+    is the context that awaits its reward, and `baseline` what is subtracted from that reward.
     """
 
     weights: Array
     root: Array
+    residual: Array
     played: Array
     baseline: Array
 
@@ -41,9 +43,12 @@ class Ridge(NamedTuple):
         direction, inflation = self.gain(self.played)
         surprise = reward - self.baseline - self.played @ self.weights
         shrink = direction / (inflation + jnp.sqrt(inflation))
+        change = self.residual - jnp.outer(shrink, whitened)
+        root = self.root + change
         return self._replace(
             weights=self.weights + direction * (surprise / inflation),
-            root=self.root - jnp.outer(shrink, whitened),
+            root=root,
+            residual=change - (root - self.root),
         )
 
 
@@ -83,7 +88,7 @@ class LinearPolicy(Policy[State], Generic[State]):
         noise_var, _, weight_bound = self.assumed(problem)
         root = jnp.eye(problem.dim) * (weight_bound / jnp.sqrt(noise_var))
         zeros = jnp.zeros(problem.dim)
-        return Ridge(zeros, root, zeros, jnp.asarray(problem.baseline, float))
+        return Ridge(zeros, root, jnp.zeros_like(root), zeros, jnp.asarray(problem.baseline, float))
 
 
 class OptimisticPolicy(LinearPolicy[State], Generic[State]):

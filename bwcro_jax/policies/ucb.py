@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from bwcro_jax.core import Obs, Positive
 from bwcro_jax.policies.arm_stats import ArmPolicy, ArmStats
 
-# The paper's Figure 6 treats δ as a free knob, so values above 1 are allowed while L stays positive.
+# The paper's Figure 6 treats δ as a free knob, so values above 1 are allowed.
 Delta = Annotated[Positive, Interval(le=1e6)]
 
 

@@ -55,6 +55,12 @@ def _cond(call: Call) -> list[Array]:
     return results
 
 
+@rule("optimization_barrier")
+def _barrier(call: Call) -> Any:
+    # On a CPU, `fusion` already stores each value that several loops read.
+    return call.args if call.lanes.may_branch else call.bind(*call.args)
+
+
 @rule("scan")
 def _scan(call: Call) -> list[Array]:
     body = open_jaxpr(call.params["jaxpr"])

@@ -21,21 +21,22 @@ from jax.extend.core import Literal, jaxprs_in_params
 
 from bwcro_jax.engine.lanes.registry import ELEMENTWISE, open_jaxpr, shape_of
 
-CPU_COMPILER_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # Each host thread runs its own batch, so splitting a loop across cores only adds waiting.
     # The second pass would remove the barriers below before fusion sees them.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
 
-_VIEWS = frozenset(["broadcast_in_dim", "reshape", "squeeze", "slice", "transpose", "iota", "dynamic_slice"])
-_CHEAPER_THAN_A_LOAD = frozenset(["eq", "ne", "lt", "le", "gt", "ge", "not", "convert_element_type", "real", "imag"])
+_VIEWS = frozenset("broadcast_in_dim reshape squeeze slice transpose iota dynamic_slice".split())
+_CHEAPER_THAN_A_LOAD = frozenset("eq ne lt le gt ge not convert_element_type real imag".split())
 # A loop that reads through one of these is not vectorised.
 _ALWAYS_STORED = frozenset({"concatenate", "stack", "complex", "gather"})
 _FUSIBLE = _VIEWS | ELEMENTWISE | _ALWAYS_STORED | {"bitcast_convert_type"}
 # XLA cannot put a library call, a sort or a scatter inside a native function.
 _NATIVE = _FUSIBLE | frozenset(
-    ["cond", "scan", "while", "jit", "dynamic_update_slice", "reduce_or", "reduce_and", "unstack", "split", "rev", "pad", "random_wrap", "random_unwrap", "xla_metadata_value"]
+    """cond scan while jit dynamic_update_slice reduce_or reduce_and unstack split rev
+    pad random_wrap random_unwrap xla_metadata_value""".split()
 )
 
 
@@ -45,6 +46,10 @@ class Target(enum.Enum):
     NATIVE = "one function on a CPU"
     DISPATCHED = "one call per loop on a CPU"
     ACCELERATOR = "as XLA sees fit"
+
+
+def compiler_options(platform: str) -> dict[str, Any] | None:
+    return _CPU_OPTIONS if platform == "cpu" else None
 
 
 def _primitives(jaxpr: Any) -> Iterator[str]:

@@ -139,7 +139,9 @@ class Lanes:
         name = call.eqn.primitive.name
         if name in _CALLS:
             return self.evaluate(call.params.get("jaxpr", call.params.get("call_jaxpr")), call.args)
-        if name == "cond" or any(call.varies(i) for i in range(len(call.args))):
+        if name in ("cond", "optimization_barrier") or any(
+            call.varies(i) for i in range(len(call.args))
+        ):
             return RULES.get(name, Call.vmapped)(call)
         return call.bind(*call.args)
 

@@ -10,7 +10,11 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 ELEMENTWISE = frozenset(
-    ["abs", "add", "and", "atan2", "bitwise_not", "cbrt", "ceil", "clamp", "clz", "convert_element_type", "cos", "div", "eq", "erf", "erf_inv", "erfc", "exp", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem", "round", "rsqrt", "select_n", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sqrt", "square", "sub", "tanh", "xor", "complex", "real", "imag"]
+    """abs add and atan2 bitwise_not cbrt ceil clamp clz convert_element_type cos div eq
+    erf erf_inv erfc exp expm1 floor ge gt integer_pow is_finite le log log1p logistic
+    lt max min mul ne neg not or pow rem round rsqrt select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh xor
+    complex real imag""".split()
 )
 
 

@@ -1,0 +1,37 @@
+# Every target sets up what it needs in $(VENV). Only Python 3.11+ and make are assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint wheel-check benchmark
+
+run: $(VENV)/.core
+	$(BIN)/bwcro sweep docs/first_sweep.toml --out results/first_sweep
+	$(BIN)/bwcro plot results/first_sweep
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel-check: $(VENV)/.core
+	bash .ci/check-wheel $(BIN)
+
+benchmark: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks.speed --out results/benchmark
+
+# uv installs in seconds what takes pip minutes.
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.core: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
+	touch $@

@@ -1,0 +1,132 @@
+"""Says what is wrong with a user's policy: in its types, and in how it behaves."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bwcro_jax import envs
+from bwcro_jax.core import InputError, LoggedEnv
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.engine.job import cast_setting, numerics
+from bwcro_jax.engine.recording import Recording, record
+from bwcro_jax.engine.streams import trial_keys
+from bwcro_jax.engine.trial import Setting, begin, commitment, decide, first_obs
+from bwcro_jax.sweep.components import EnvLike, PolicyLike
+from bwcro_jax.sweep.grid import prepared
+from bwcro_jax.sweep.tracing import single_cell
+
+_SAMPLE_ENVS = (
+    envs.Bernoulli(means=[0.3, 0.7, 0.5]),
+    envs.TwoArmed(gap=0.4),
+    envs.Linear(arms=3, dim=2),
+    envs.OneArmed(mean=0.8),
+)
+_TIED_TRIALS, _TIED_STEPS = 32, 8
+
+
+def check_policy(
+    policy: PolicyLike, env: EnvLike | None = None, *, horizon: int = 500, cost: float = 0.1
+) -> list[str]:
+    """Try a policy on one short trial, and return a sentence for each fault. Empty if none.
+
+    Without `env` it takes the first of a few small built-in problems that the policy accepts.
+
+    >>> import jax.numpy as jnp, bwcro_jax as bw
+    >>> class Careless(bw.Policy):
+    ...     def init(self, problem): return jnp.zeros(problem.arms)
+    ...     def step(self, state, key, obs): return state, jnp.max(state), True
+    ...     def update(self, state, action, reward): return state.at[action].add(reward)
+    >>> bw.check_policy(Careless())
+    ['`step` must return one integer as its action, not float32[]']
+    """
+    refusals = []
+    for candidate in _SAMPLE_ENVS if env is None else [env]:
+        try:
+            grid = single_cell(policy, env=candidate, horizon=horizon, cost=cost)
+        except InputError as error:
+            refusals.append(str(error))
+        else:
+            return list(_faults(prepared(grid.setting(grid.groups[0].policy, 0))))
+    return refusals[:1]
+
+
+def _faults(setting: Setting) -> Iterator[str]:
+    recording = record(setting, seed=0, trial=0, precision="float32")
+    yield from _bad_values(recording, setting.env.problem().arms)
+    with numerics("float32"):
+        setting = cast_setting(setting, "float32")
+        keys = trial_keys(0, np.arange(_TIED_TRIALS)).T
+        yield from _impurity(setting, keys[0])
+        if not isinstance(setting.env, LoggedEnv):
+            yield from _broken_commitment(setting, keys[0], recording)
+            yield from _biased_ties(setting, keys)
+
+
+def _bad_values(recording: Recording, arms: int) -> Iterator[str]:
+    actions = recording.outcomes.action
+    for index in np.flatnonzero((actions < 0) | (actions >= arms))[:1]:
+        yield f"step {index + 1} plays arm {actions[index]}, but the arms are 0 to {arms - 1}"
+    for path, values in jax.tree.leaves_with_path(recording.states):
+        for index in np.nonzero(values != values)[0][:1]:
+            yield f"state{jax.tree_util.keystr(path)} holds NaN after step {index + 1}"
+
+
+def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
+    """Python code runs once, when it is traced, so whatever it draws or counts is then frozen."""
+
+    def snapshot() -> str:
+        def one_step(setting: Setting, key: Array) -> Any:
+            trial, state = begin(setting, key)
+            obs, policy = first_obs(setting, trial), setting.policy
+            stepped = policy.step(state, jax.random.key(0), obs)
+            return policy.init(obs.problem), stepped, policy.update(state, obs.t - 1, obs.cost)
+
+        traced = jax.make_jaxpr(one_step)(setting, key)
+        return repr((traced, traced.consts, random.getstate(), np.random.get_state()))
+
+    if snapshot() != snapshot():
+        yield (
+            "it is not pure: it uses Python's or NumPy's random numbers, or changes a global, which "
+            "happens only once under `jit`; draw from `key`, and keep what changes in the state"
+        )
+
+
+def _broken_commitment(setting: Setting, key: np.ndarray, recording: Recording) -> Iterator[str]:
+    @jax.jit
+    def promises(setting: Setting, states: Any, steps: Array) -> Any:
+        trial, _ = begin(setting, jnp.asarray(key))
+        return jax.vmap(lambda state, t: commitment(setting, trial, state, t))(states, steps)
+
+    actions, labels = recording.outcomes.action, recording.outcomes.label
+    steps = np.arange(2, len(actions) + 1, dtype=np.int32)
+    held = promises(setting, jax.tree.map(lambda leaf: leaf[:-1], recording.states), steps)
+    for step, until in zip(steps, np.asarray(held.until), strict=True) if held else ():
+        covered = slice(step - 1, until)
+        for offset in np.flatnonzero(labels[covered] | (actions[covered] != actions[step - 1]))[:1]:
+            yield (
+                f"`committed` is true on step {step}, but step {step + offset} buys a label or "
+                "plays another arm, which a sweep would skip"
+            )
+            return
+
+
+def _biased_ties(setting: Setting, keys: np.ndarray) -> Iterator[str]:
+    def unlabelled_actions(setting: Setting, key: Array) -> Array:
+        trial, state = begin(setting, key)
+        obs = first_obs(setting, trial)
+
+        def step(state: Any, t: Array) -> tuple[Any, Array]:
+            return decide(setting.policy, state, key, with_fields(obs, t=t))[:2]
+
+        return lax.scan(step, state, jnp.minimum(jnp.arange(_TIED_STEPS) + 1, obs.horizon))[1]
+
+    problem = setting.env.problem()
+    if problem.holdout is None and problem.arms > 1:
+        actions = jax.jit(jax.vmap(unlabelled_actions, (None, 0)))(setting, keys)
+        if not np.any(actions):
+            yield "before any label it always plays arm 0; break ties with `obs.argmax`"
