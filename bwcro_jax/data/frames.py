@@ -56,8 +56,9 @@ def frame_source(frame: pd.DataFrame) -> Source:
 def _arrow(column: "pd.Series[Any]") -> pa.Array:
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
-        return pa.array(numbers.astype(float) if numbers.dtype.kind == "f" else numbers)
-    text = pa.array([str(cell) for cell in column], pa.string(), mask=column.isna().to_numpy())
+        return pa.array(numbers.astype(f"={numbers.dtype.kind}8"))  # Arrow needs native byte order
+    cells = [str(cell).encode(errors="backslashreplace") for cell in column]
+    text = pa.array(cells, pa.string(), mask=column.isna().to_numpy())
     return text.dictionary_encode() if isinstance(column.dtype, pd.CategoricalDtype) else text
 
 

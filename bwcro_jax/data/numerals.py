@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from bwcro_jax.data.source import Dialect
 
-# Wider than what is read as a number: "1,5", "12%" and "$3" must not pass for categories.
+# Wider than what is read as a number: "1,5", "12%" and "3 kg" must not pass for categories.
 _SIGN, _UNIT = r"[-+−–(']*", r"[$€£¥%‰]?"
 _NUMBER_LIKE = re.compile(
     rf"{_SIGN}{_UNIT}\s?{_SIGN}[.,]?\d[\d.,'’_\s]*([eE][-+]?\d{{1,3}})?{_UNIT}[-)]?"
+    r"(\s[^\W\d]{1,3})?"
 )
 _NO_NUMBER = frozenset(
     ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"]

@@ -89,6 +89,7 @@ REFUSED = {
     "nan": (CLEAN.replace("-2.25", "NaN"), "line 3, column 'size': 'NaN'"),
     "inf": (CLEAN.replace("-2.25", "1e999"), "line 3, column 'size': '1e999'"),
     "percentages": ("a,b\n1%,x\n2%,y\n1%,x\n1%,y\n", "line 2, column 'a': '1%'"),
+    "units": ("a,b\n1 kg,x\n2 kg,y\n1 kg,x\n1 kg,y\n", "line 2, column 'a': '1 kg'"),
     "blank label": (CLEAN.replace("5,Zürich,None", "5,Zürich,"), "line 6, column 'kind' is empty"),
     "short row": (CLEAN.replace("4,New York", "4"), "line 5 has 2 fields where the table has 3"),
     "long row": (CLEAN.replace("4,New York", "4,New,York"), "line 5 has 4 fields"),
@@ -146,12 +147,18 @@ def test_columns_are_found_by_name_in_any_style_or_by_position(saved):
 
 def test_parquet_and_frames_equal_the_text_file(tmp_path):
     frame = FRAME.set_axis([9, 7, 8, 1, 3]).astype({"city": "category"})
+    frame = frame.rename(columns={"size": "size.cm"})
     frame.to_parquet(tmp_path / "t.parquet")
     (tmp_path / "t.gz").write_bytes(gzip.compress((tmp_path / "t.parquet").read_bytes()))
     assert_clean(TableInput(tmp_path / "t.parquet"))
     assert_clean(TableInput(tmp_path / "t.gz"))
     assert_clean(TableInput(table=frame))
     assert_clean(TableInput(table=frame.to_numpy()))
+
+
+def test_big_endian_arrays_keep_their_values():
+    table = read_table(TableInput(table=np.array([[1, 0], [258, 1]], ">i4")), {"label": Role(-1)})
+    assert table.features[0].values.tolist() == [1, 258]
 
 
 @pytest.mark.parametrize("dtype", [float, "Float64", object])
