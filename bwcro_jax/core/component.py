@@ -6,7 +6,7 @@ import functools
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform, get_origin
 
 import jax
-from annotated_types import Ge, Gt, Interval
+from annotated_types import Ge, Interval
 
 from bwcro_jax.limits import MAX_HORIZON, MIN_POSITIVE
 
@@ -14,7 +14,7 @@ AnyComponent = TypeVar("AnyComponent", bound="Component")
 
 # A sweep checks these ranges on the host; inside `step` the values are traced scalars.
 Finite = float
-Positive = Annotated[float, Gt(0), Ge(MIN_POSITIVE)]
+Positive = Annotated[float, Ge(MIN_POSITIVE)]
 NonNegative = Annotated[float, Ge(0)]
 Probability = Annotated[float, Interval(ge=0, le=1)]
 Count = Annotated[int, Interval(ge=0, le=MAX_HORIZON)]

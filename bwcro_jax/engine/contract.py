@@ -42,7 +42,7 @@ def _describe(value: Any) -> str:
 
 
 def _check_same_state(method: str, before: Any, after: Any) -> None:
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
         shapes = [jax.tree.map(_describe, state) for state in (after, before)]
         raise InputError(f"`{method}` returns the state {shapes[0]}, but `init` made {shapes[1]}")
     pairs = zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True)

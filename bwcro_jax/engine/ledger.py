@@ -33,8 +33,8 @@ class Ledger:
     def __init__(self, job: Job) -> None:
         self.marks, self.horizon = job.marks, int(job.setting.horizon)
         shape = (len(job.marks), job.lanes)
-        floats = (np.empty(shape, job.precision) for _ in range(2))
-        self.curves = Sums(*floats, np.empty(shape, np.int32))
+        gap, mean = np.empty((2, *shape), job.precision)
+        self.curves = Sums(gap, mean, np.empty(shape, np.int32))
         self.spared_gap, self.spared_mean = np.zeros((2, job.lanes))
         self.wakes = np.zeros(job.lanes, np.int64)
         self.final_gap = np.zeros(job.lanes)

@@ -17,7 +17,6 @@ from bwcro_jax.engine.recording import Recording, record
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.engine.trial import Setting, begin, commitment, decide, first_obs
 from bwcro_jax.sweep.components import EnvLike, PolicyLike
-from bwcro_jax.sweep.grid import prepared
 from bwcro_jax.sweep.tracing import single_cell
 
 _SAMPLE_ENVS = (
@@ -51,7 +50,7 @@ def check_policy(
         except InputError as error:
             refusals.append(str(error))
         else:
-            return list(_faults(prepared(grid.setting(grid.groups[0].policy, 0))))
+            return list(_faults(grid.prepared_setting(grid.groups[0].policy, 0)))
     return refusals[:1]
 
 
@@ -91,8 +90,8 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
 
     if snapshot() != snapshot():
         yield (
-            "it is not pure: it uses Python's or NumPy's random numbers, or changes a global, which "
-            "happens only once under `jit`; draw from `key`, and keep what changes in the state"
+            "it is not pure: it uses Python's or NumPy's random numbers, or changes a global, "
+            "which happens only once under `jit`; draw from `key`, and keep changes in the state"
         )
 
 

@@ -19,8 +19,8 @@ from bwcro_jax.sweep.task import Task
 
 try:
     import cloudpickle  # type: ignore[import-untyped]
-    import dask
     import distributed
+    from dask.delayed import delayed
 except ImportError:
     raise InputError("a scheduler needs Dask: install the `cluster` extra of bwcro_jax") from None
 
@@ -97,7 +97,7 @@ class ClusterExecutor:
     def _send(self, array: np.ndarray) -> Any:
         """As a task, not a scatter: the scheduler can then restore what a lost worker held."""
         if id(array) not in self._sent:
-            self._sent[id(array)] = (array, self._client.compute(dask.delayed(array, pure=False)))
+            self._sent[id(array)] = (array, self._client.compute(delayed(array, pure=False)))
         return self._sent[id(array)][1]
 
     def submit(self, task: Task, progress: Progress) -> Future[Shard]:

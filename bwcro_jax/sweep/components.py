@@ -87,7 +87,7 @@ def build(given: Any, family: type[AnyComponent], depth: int = 0) -> AnyComponen
     for key in values:
         if key not in fields:
             raise InputError(unknown("key", key, fields))
-    built = {}
+    built: dict[str, Any] = {}
     for key, field in fields.items():
         if key in values:
             value = values[key]

@@ -22,6 +22,9 @@ from bwcro_jax.sweep.layout import Layout
 from bwcro_jax.sweep.spec import Spec
 from bwcro_jax.sweep.values import Axis
 
+# Preparing may refuse a cell, which is best known early, but its tables can be large.
+_PREPARED_AHEAD = 64
+
 Cell = dict[str, Any]  # a value for each of some axes
 
 
@@ -90,6 +93,7 @@ class Grid:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self._prepared: dict[tuple[str, int], Setting] = {}
         self._env_axes = list(axes_in(spec.env))
         self._reads_data = overriding(spec.env, "load")
         with naming("env"):
@@ -142,6 +146,9 @@ class Grid:
         policy = _bound(spec.policies[label], cell)
         return Setting(policy, self._env_at(cell), _at(spec.cost, cell), _at(spec.horizon, cell))
 
+    def prepared_setting(self, label: str, index: int) -> Setting:
+        return self._prepared.get((label, index)) or prepared(self.setting(label, index))
+
     def _splitting_axes(self, policy: Policy[Any]) -> set[str]:
         """The axes along which cells cannot share a batch."""
         axes = (*self.spec.common_axes, *axes_in(policy))
@@ -161,8 +168,12 @@ class Grid:
                 for index in cells:
                     setting = self.setting(label, index)
                     setting.policy.check(setting.env.problem())
+                if len(self._prepared) < _PREPARED_AHEAD:
+                    self._prepared[label, index] = prepared(setting)
                 leaves, structure = jax.tree.flatten(setting)
                 shapes = (structure, *map(np.shape, leaves))
                 if shapes not in sizes:
-                    sizes[shapes] = checked_lane_bytes(prepared(setting), self.spec.precision)
+                    sizes[shapes] = checked_lane_bytes(
+                        self.prepared_setting(label, index), self.spec.precision
+                    )
                 yield Group(label, cells, setting.horizon, sizes[shapes])

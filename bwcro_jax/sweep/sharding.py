@@ -8,7 +8,7 @@ import numpy as np
 
 from bwcro_jax.engine.job import Job, stack_cells
 from bwcro_jax.errors import naming
-from bwcro_jax.sweep.grid import Grid, Group, prepared
+from bwcro_jax.sweep.grid import Grid, Group
 from bwcro_jax.sweep.task import Task
 
 # A shard is the work that a kill can lose. This many steps × bytes take some seconds on a core.
@@ -61,7 +61,7 @@ def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) 
         blocks = -(-len(cells) // most_cells)
         for block in (cells[first::blocks] for first in range(blocks)):
             with naming(f"policies.{group.policy}"):
-                settings = [prepared(grid.setting(group.policy, index)) for index in block]
+                settings = [grid.prepared_setting(group.policy, index) for index in block]
             setting, size = stack_cells(settings, spec.precision), lanes // len(block)
             costs = np.array([cell.cost for cell in settings])
             for first in range(0, len(trials), size):

@@ -12,7 +12,7 @@ from bwcro_jax.core import InputError, LoggedEnv
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.recording import Recording, record
 from bwcro_jax.sweep.components import EnvLike, PolicyLike
-from bwcro_jax.sweep.grid import Grid, prepared
+from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.spec import TrialNumber, make_spec
 from bwcro_jax.sweep.values import checked_scalar
 
@@ -52,7 +52,7 @@ def trace(
     """
     grid = single_cell(policy, env=env, horizon=horizon, cost=cost, seed=seed, precision=precision)
     trial = checked_scalar("trial", trial, TrialNumber)
-    setting = prepared(grid.setting(_LABEL, 0))
+    setting = grid.prepared_setting(_LABEL, 0)
     needed = 3 * setting.horizon * grid.groups[0].lane_bytes
     if needed > psutil.virtual_memory().available:
         raise InputError(
@@ -80,6 +80,6 @@ def trace(
 def _state_variables(recording: Recording) -> dict[str, Any]:
     variables = {}
     for path, values in jax.tree.leaves_with_path(recording.states):
-        name = ".".join(["state", *(jax.tree_util.keystr([key], simple=True) for key in path)])
+        name = ".".join(["state", *(jax.tree_util.keystr((key,), simple=True) for key in path)])
         variables[name] = (("t", *(f"{name}[{axis}]" for axis in range(values.ndim - 1))), values)
     return variables

@@ -83,12 +83,11 @@ def _validated(key: str, value: Any, annotation: Any) -> Any:
     if choices and isinstance(value, str):
         raise InputError(unknown(key, value, choices))
     position = "".join(f"[{part}]" for part in problem["loc"] if isinstance(part, int))
-    rule = (
-        problem["msg"]
-        .removeprefix("Input ")
-        .removeprefix("Value ")
-        .replace(" after validation", "")
-    )
+    rule = problem["msg"].removeprefix("Input ").removeprefix("Value ")
+    rule = rule.replace(" after validation", "")
+    for bound, words in (("ge", "at least"), ("le", "at most")):
+        if bound in problem.get("ctx", {}):
+            rule = f"should be {words} {problem['ctx'][bound]:,.10g}"
     quoted = isinstance(problem["input"], str) and str not in members
     hint = ", without quotes" if quoted else ""
     raise InputError(f"{key}{position} = {reprlib.repr(problem['input'])}: {rule}{hint}")

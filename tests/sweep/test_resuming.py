@@ -209,7 +209,9 @@ def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
     spec.write_text(
         'trials = 60000\nhorizon = 4000\ncost = 1\npolicies.a.kind = "ucb"\nenv = {kind = "two_armed", gap = [0.1, 0.3]}'
     )
-    command = [sys.executable, "-m", "bwcro_jax", "sweep", spec, "--out", out]
+    # A test run in the background ignores SIGINT, and so would its child.
+    start = "import signal, bwcro_jax.cli as c; signal.signal(2, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{start}; c.main()", "sweep", spec, "--out", out]
 
     def shards():
         return len(list(out.glob("shards/*.shard")))
@@ -220,7 +222,6 @@ def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
             command,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
             while shards() < wanted and process.poll() is None:
                 time.sleep(0.005)

@@ -37,7 +37,7 @@ def _elementwise(call: Call) -> Array:
             return lax.broadcast(call.args[position], call.out_shape)
         return stretch(call.wide(position), call.out_shape)
 
-    return call.bind(*map(operand, range(len(call.args))))  # type: ignore[no-any-return]
+    return call.bind(*map(operand, range(len(call.args))))
 
 
 @rule("broadcast_in_dim")
@@ -85,10 +85,11 @@ def fold(
     def extend(iteration: Array, total: Terms) -> Terms:
         first = head + 1 + iteration * _TERMS_PER_ITERATION
         terms = (term(first + offset) for offset in range(_TERMS_PER_ITERATION))
-        return list(functools.reduce(combine, terms, total))
+        total = functools.reduce(combine, terms, total)
+        return list(total)
 
-    start = list(functools.reduce(combine, map(term, range(head + 1))))
-    return lax.fori_loop(0, iterations, extend, start)  # type: ignore[no-any-return]
+    start = list(fold(term, head + 1, combine))
+    return lax.fori_loop(0, iterations, extend, start)
 
 
 def _term(value: Array, axis: int, index: Any) -> Array:

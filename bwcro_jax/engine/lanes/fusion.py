@@ -23,9 +23,13 @@ from bwcro_jax.engine.lanes.registry import ELEMENTWISE, open_jaxpr, shape_of
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
-    # Each host thread runs its own batch, so splitting a loop across cores only adds waiting.
-    # The second pass would remove the barriers below before fusion sees them.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    "xla_disable_hlo_passes": ",".join(
+        [
+            "cpu-parallel-task-assigner",  # each host thread already runs a batch of its own
+            "cse_barrier_expander",  # it would remove the barriers before fusion sees them
+            "small-while-loop-hoisting",  # it fails on a loop that holds a barrier
+        ]
+    ),
 }
 
 _VIEWS = frozenset("broadcast_in_dim reshape squeeze slice transpose iota dynamic_slice".split())
@@ -87,8 +91,8 @@ def _same(value: Array) -> Array:
 def store(value: Array, target: Target) -> Array:
     """Have `value` computed once, into memory."""
     if target is Target.NATIVE:  # which has no barrier, but cannot fuse across a call either
-        return set_xla_metadata(_same(value), inlineable="false")  # type: ignore[no-any-return]
-    return lax.optimization_barrier(value) if target is Target.DISPATCHED else value  # type: ignore[no-any-return]
+        return set_xla_metadata(_same(value), inlineable="false")
+    return lax.optimization_barrier(value) if target is Target.DISPATCHED else value
 
 
 def _size(variable: Any) -> int:

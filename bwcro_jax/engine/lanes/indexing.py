@@ -22,7 +22,6 @@ _SCATTERS: dict[str, Callable[[Array, Array], Array]] = {
     "scatter-min": lax.min,
     "scatter-max": lax.max,
 }
-_IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
 
 @rule("dynamic_slice")
@@ -31,11 +30,10 @@ def _dynamic_slice(call: Call) -> Any:
     cut = [axis for axis in range(len(shape)) if sizes[axis] < shape[axis]]
     by_lane = [axis for axis in cut if call.varies(1 + axis)]
     if not by_lane:
-        starts = [call.args[1 + axis] if axis in cut else None for axis in range(len(shape))]
         value = call.wide(0)
         for axis in cut:
             value = lax.dynamic_slice_in_dim(
-                value, starts[axis], sizes[axis], axis, allow_negative_indices=False
+                value, call.args[1 + axis], sizes[axis], axis, allow_negative_indices=False
             )
         return value
     if len(cut) > 1 or sizes[cut[0]] > 1:
@@ -65,7 +63,9 @@ def _flat_positions(index: Array) -> Array:
 
 def _gather_element(value: Array, index: Array) -> Array:
     positions = _flat_positions(jnp.clip(index, 0, len(value) - 1))
-    return value.reshape(-1).at[positions].get(mode=_IN_BOUNDS, wrap_negative_indices=False)
+    return (
+        value.reshape(-1).at[positions].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
 
 
 @rule(*_SCATTERS)

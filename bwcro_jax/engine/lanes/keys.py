@@ -15,7 +15,7 @@ from bwcro_jax.engine.streams import threefry
 def _is_default_key(call: Call) -> bool:
     """Whether the first argument is one Threefry key, used in JAX's default way."""
     default = str(jax.random.key_impl(call.args[0])) == "threefry2x32"
-    return default and not call.shape(0) and bool(jax.config.jax_threefry_partitionable)
+    return default and not call.shape(0) and bool(jax.threefry_partitionable.value)
 
 
 def _hash(call: Call, counters: Array) -> tuple[Array, Array]:

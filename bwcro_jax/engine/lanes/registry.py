@@ -94,7 +94,7 @@ def open_jaxpr(jaxpr: Any) -> Any:
 def widen(value: Any, shape: tuple[int, ...], width: int) -> Array:
     """Give a value of this one-trial shape a lane axis, unless it has one."""
     if jnp.ndim(value) > len(shape):
-        return value  # type: ignore[no-any-return]
+        return value
     return lax.broadcast_in_dim(value, (*shape, width), tuple(range(len(shape))))
 
 

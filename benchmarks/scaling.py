@@ -1,0 +1,90 @@
+"""How time, memory and compile time grow, and what checkpoints and commitments cost."""
+
+import dataclasses
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.race import Entry, Timing, race
+from benchmarks.workloads import FIRST_SWEEP, WORKLOADS
+
+Race = Callable[[dict[str, Entry], int], dict[str, Timing]]
+
+
+class Check(NamedTuple):
+    what: str
+    value: float
+    at_most: float
+
+
+def _ours(trials: int, horizon: int, **options: object) -> Entry:
+    workload = dataclasses.replace(FIRST_SWEEP, horizon=horizon, trials={"bwcro_jax": trials})
+    return Entry("bwcro_jax", workload, options)
+
+
+def growth(run: Race) -> Iterator[Check]:
+    sizes = {"base": _ours(8192, 10**4), "trials": _ours(81920, 10**4), "steps": _ours(8192, 10**5)}
+    base, trials, steps = run(sizes, 5).values()
+    yield Check("time of 10 × the trials, as a ratio", trials.median / base.median, 11)
+    yield Check("time of 10 × T, as a ratio", steps.median / base.median, 11)
+    yield Check(
+        "peak memory at 10 × T, as a ratio", steps.peak_megabytes / base.peak_megabytes, 1.1
+    )
+    (million,) = run({"million": _ours(10**6, 1000)}, 1).values()
+    yield Check("peak memory for 10⁶ trials, in GB", million.peak_megabytes / 1000, 2)
+
+
+def first_compile(run: Race) -> Iterator[Check]:
+    entries = {name: Entry(name, FIRST_SWEEP) for name in FIRST_SWEEP.trials}
+    cold = [run(entries, 1) for _ in range(5)]
+    ours, textbook = (statistics.median(t[name].compile_seconds for t in cold) for name in entries)
+    yield Check(
+        f"first compile ({ours:.2f} s) over textbook JAX's ({textbook:.2f} s)", ours / textbook, 3
+    )
+
+
+def commitment(run: Race) -> Iterator[Check]:
+    # (TK/2c)^(2/3) = 10 labels at T = 10⁶.
+    policies = [{"kind": "fixed_n", "base": "ucb", "K": 2 * 10**1.5 / 10**6}]
+    entries = {
+        "early": _ours(10**6, 10**6, policies=policies, curve_points=10),
+        "short": _ours(10**6, 10, curve_points=10),
+    }
+    early, short = run(entries, 5).values()
+    yield Check(
+        "committing at step 10 of 10⁶, over a run of 10 steps", early.median / short.median, 2
+    )
+
+
+def checkpoints(run: Race) -> Iterator[Check]:
+    (probe,) = run({"probe": Entry("bwcro_jax", WORKLOADS["UCB, k = 2"])}, 2).values()
+    trials = int(probe.trials * 60 / probe.median)
+    with tempfile.TemporaryDirectory() as folder:
+        entries = {
+            "bare": _ours(trials, 10**4),
+            "saved": _ours(trials, 10**4, out=folder, overwrite=True),
+        }
+        bare, saved = run(entries, 2).values()
+    yield Check(
+        f"a {bare.median:.0f} s sweep with checkpoints, over one without",
+        saved.median / bare.median,
+        1.05,
+    )
+
+
+CHECKS = {check.__name__: check for check in (growth, first_compile, commitment, checkpoints)}
+
+
+def run_check(name: str, environments: Path) -> list[Check]:
+    def run(entries: dict[str, Entry], repeats: int) -> dict[str, Timing]:
+        timings = race(entries, repeats, environments)
+        if len(timings) < len(entries):
+            raise ModuleNotFoundError  # the race has said which
+        return timings
+
+    try:
+        return list(CHECKS[name](run))
+    except ModuleNotFoundError:
+        return []
