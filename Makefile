@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint wheel-check benchmark
+.PHONY: run test lint api wheel-check benchmark
 
 run: $(VENV)/.core
 	$(BIN)/bwcro sweep docs/first_sweep.toml --out results/first_sweep
@@ -16,6 +16,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+api: $(VENV)/.core
+	$(BIN)/python docs/build_api.py
 
 wheel-check: $(VENV)/.core
 	bash .ci/check-wheel $(BIN)

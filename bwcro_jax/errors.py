@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
-    """A spec, file or argument that cannot be used. The message names the cause."""
+    """A spec, file or argument that cannot be used. The message names the cause.
+
+    >>> import bwcro_jax as bw
+    >>> try:
+    ...     bw.run(env=bw.envs.TwoArmed(gap=1.2), policies="ucb", horizon=100, cost=1)
+    ... except bw.InputError as error:
+    ...     print(error)
+    env: gap = 1.2: should be at most 1
+    """
 
 
 @contextlib.contextmanager

@@ -2,7 +2,12 @@ import pytest
 
 import bwcro_jax as bw
 
-SPEC = 'trials = 5\nhorizon = 50\ncost = 2\nenv = {kind = "two_armed", gap = 0.0}\n[policies.always]\nkind = "ucb"\n'
+SPEC = """trials = 5
+horizon = 50
+cost = 2
+env = {kind = "two_armed", gap = 0.0}
+policies.always.kind = "ucb"
+"""
 
 
 @pytest.fixture

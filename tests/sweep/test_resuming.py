@@ -207,7 +207,8 @@ def test_a_second_process_is_refused_while_a_reader_is_not(folder):
 def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
     spec, out = tmp_path / "spec.toml", tmp_path / "out"
     spec.write_text(
-        'trials = 60000\nhorizon = 4000\ncost = 1\npolicies.a.kind = "ucb"\nenv = {kind = "two_armed", gap = [0.1, 0.3]}'
+        'trials = 60000\nhorizon = 4000\ncost = 1\npolicies.a.kind = "ucb"\n'
+        'env = {kind = "two_armed", gap = [0.1, 0.3]}'
     )
     # A test run in the background ignores SIGINT, and so would its child.
     start = "import signal, bwcro_jax.cli as c; signal.signal(2, signal.default_int_handler)"

@@ -1,0 +1,83 @@
+"""The docs run as written, and describe the package as it is."""
+
+import ast
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import bwcro_jax as bw
+from bwcro_jax.sweep.spec import make_spec
+from docs import build_api
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"paper", "planning", "agent"},
+    {"plots"},
+    {"theory"},
+    {"stats"},
+    {"sweep"},
+    {"engine"},
+    {"policies", "envs"},
+    {"core", "data"},
+    {"errors", "limits", "atomic", "__version__"},
+]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/spec.md", "docs/own-policy.md"])
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    exec("\n".join(blocks(page, "python")), names)
+    assert names["results"].regret.notnull().all()
+
+
+def test_the_example_spec_is_valid():
+    (text,) = blocks("docs/spec.md", "toml")
+    assert list(make_spec(tomllib.loads(text), ROOT).axes) == ["horizon", "gap"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_kind_is_documented():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [kind for kind in bw.policies.KINDS | bw.envs.KINDS if f"`{kind}`" not in text] == []
+
+
+def test_every_export_has_an_example_and_the_reference_is_current():
+    assert [
+        name for _, name, value in build_api.exports() if ">>>" not in (value.__doc__ or "")
+    ] == []
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == build_api.render(), "run `make api`"
+
+
+def test_imports_point_one_way():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names}
+    wrong = []
+    for path in (ROOT / "bwcro_jax").rglob("*.py"):
+        own = path.relative_to(ROOT / "bwcro_jax").parts[0].removesuffix(".py")
+        imports = [
+            node
+            for node in ast.walk(ast.parse(path.read_bytes()))
+            if isinstance(node, ast.ImportFrom)
+        ]
+        paths = [
+            f"{node.module}.{alias.name}".split(".") for node in imports for alias in node.names
+        ]
+        used = {parts[1] for parts in paths if parts[0] == "bwcro_jax"} - {own}
+        wrong += [(path.name, name) for name in used if own in depth and depth[name] <= depth[own]]
+    assert wrong == []
