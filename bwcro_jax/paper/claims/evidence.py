@@ -1,0 +1,143 @@
+"""How a claim is decided: estimates with paired intervals, and the limits that they must clear."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from bwcro_jax.paper.experiments import PRINTED
+from bwcro_jax.stats.intervals import mean_interval, t_interval
+from bwcro_jax.stats.selection import trial_values
+
+CONFIDENCE = 0.95
+# What the paper's words are taken to mean, in every claim.
+SAME = 0.1  # "comparable", "as well as", "invariant"
+MUCH = 0.25  # "substantially", "much more"
+LARGE_GAP = 0.5
+
+
+class NotRun(LookupError):
+    """A printed twin that the claim needs was left out of the sweep."""
+
+
+@dataclasses.dataclass
+class Reading:
+    """An experiment's results, in which the policies listed in `twinned` stand for their twins."""
+
+    results: xr.Dataset
+    twinned: frozenset[str] = frozenset()
+    used_a_twin: bool = False
+
+    def of(self, policy: str) -> xr.Dataset:
+        if policy in self.twinned:
+            self.used_a_twin, policy = True, policy + PRINTED
+            if policy not in self.results["policy"].values:
+                raise NotRun(policy)
+        return self.results.sel(policy=policy, drop=True)
+
+    def per_step(self, variable: str, policy: str) -> xr.DataArray:
+        return trial_values(self.of(policy), variable, per_step=True)
+
+    def regret(self, policy: str) -> xr.DataArray:
+        return self.per_step("regret", policy)
+
+    def reward(self, policy: str) -> xr.DataArray:
+        return self.per_step("reward", policy)
+
+    def labels(self, policy: str) -> xr.DataArray:
+        return self.per_step("labels", policy)
+
+
+def mean(values: xr.DataArray) -> xr.Dataset:
+    return mean_interval(values.rename(None), CONFIDENCE)
+
+
+def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.Dataset:
+    """The ratio of two means over the same trials, with the delta method's interval."""
+    scale = bottom.mean("trial")
+    scale = scale.where(scale > 0)
+    estimate = top.mean("trial") / scale
+    error = mean((top - estimate * bottom) / scale)
+    return t_interval(estimate, error["se"], error["trials"], CONFIDENCE)
+
+
+def end(values: xr.DataArray, axis: str, which: Literal["least", "most"]) -> xr.DataArray:
+    """The values at the smallest or the largest coordinate of an axis."""
+    return values.sortby(axis).isel({axis: 0 if which == "least" else -1}, drop=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """The cell that decides a check. `refuted` is a failure that more trials would not reverse."""
+
+    measure: str
+    rule: str
+    passed: bool
+    refuted: bool
+    estimate: float
+    low: float
+    high: float
+    cell: dict[str, Any]
+    cells: int
+    cells_passed: int
+
+
+def check(
+    measure: str,
+    found: xr.Dataset,
+    *,
+    above: float = -math.inf,
+    below: float = math.inf,
+    cells: Literal["every", "some"] = "every",
+    where: xr.DataArray | None = None,
+) -> Finding:
+    """Passes if the whole interval is within the limits in every cell, or in some, of `where`."""
+    dims = list(found["mean"].dims)
+    scope = xr.DataArray(True) if where is None else where
+    rows = found.assign(scope=scope).expand_dims("row").to_dataframe().reset_index()
+    rows = rows[rows["scope"]]
+    margins = np.nan_to_num(np.minimum(rows["low"] - above, below - rows["high"]), nan=-math.inf)
+    outside = ((rows["high"] <= above) | (rows["low"] >= below)).to_numpy()
+    if cells == "some":
+        position = int(np.argmax(margins))
+    else:  # a cell that refutes the claim says more than one that is merely noisy
+        position = int(np.lexsort((margins, ~outside))[0])
+    deciding = rows.to_dict("records")[position]
+    limits = {"above": above, "below": below}
+    rule = " and ".join(f"{side} {x:g}" for side, x in limits.items() if math.isfinite(x))
+    return Finding(
+        measure=measure,
+        rule=rule + (f" in {cells} cell" if dims else ""),
+        passed=bool(margins[position] > 0),
+        refuted=bool(outside.any() if cells == "every" else outside.all()),
+        estimate=deciding["mean"],
+        low=deciding["low"],
+        high=deciding["high"],
+        cell={str(dim): deciding[dim] for dim in dims},
+        cells=len(rows),
+        cells_passed=int(np.sum(margins > 0)),
+    )
+
+
+Rule = Callable[[Reading], list[Finding]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """A statement in the paper, which holds if every one of its rule's checks passes."""
+
+    section: str
+    experiment: str
+    text: str
+    rule: Rule
+
+    @property
+    def name(self) -> str:
+        return self.rule.__name__
+
+
+def claim(section: str, experiment: str, text: str) -> Callable[[Rule], Claim]:
+    return lambda rule: Claim(section, experiment, text, rule)

@@ -1,0 +1,72 @@
+"""Each experiment's spec file, and what `--quick` changes in it."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bwcro_jax.errors import InputError, unknown
+from bwcro_jax.sweep.spec import read_table
+
+# Ends the label of a policy's twin, which follows the paper to the letter.
+PRINTED = " (printed)"
+SPECS = Path(__file__).with_name("specs")
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """`quick` and `quick_env` replace keys of the spec.
+
+    A quick run is mostly compiling, so it leaves out the labels that end in one of `quick_omits`.
+    """
+
+    name: str
+    quick: dict[str, Any]
+    quick_env: dict[str, Any] = dataclasses.field(default_factory=dict)
+    quick_omits: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return self.name.replace("figure", "figure ").capitalize()
+
+    def spec(self, quick: bool = False, omits: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The spec's keys, without the policies whose labels end in one of `omits`."""
+        table = read_table(SPECS / f"{self.name}.toml")
+        if quick:
+            table |= self.quick | {"env": table["env"] | self.quick_env}
+            omits += self.quick_omits
+        kept = {label: one for label, one in table["policies"].items() if not label.endswith(omits)}
+        return table | {"policies": kept}
+
+
+_SHORTER = {"trials": 32, "horizon": [1_000, 3_000, 10_000]}
+EXPERIMENTS = {
+    experiment.name: experiment
+    for experiment in (
+        Experiment("figure1", {"trials": 32}),
+        Experiment("figure2", {"trials": 100}),
+        Experiment("figure3", {"trials": 32}),
+        Experiment("figure4", {"trials": 16, "horizon": 2_000}, quick_omits=(PRINTED,)),
+        Experiment("figure5", {"trials": 16, "horizon": 200}, quick_omits=(PRINTED,)),
+        Experiment("figure6", {"trials": 32, "horizon": [5, 10, 20, 40]}),
+        Experiment("figure7", {"trials": 16, "horizon": 2_000}, {"dim": [2, 5]}, (PRINTED,)),
+        Experiment("figure12", _SHORTER),
+        Experiment("figure13", _SHORTER),
+        Experiment("scaling", {"trials": 32, "horizon": [10_000, 30_000, 100_000]}),
+        Experiment("bounds", _SHORTER, quick_omits=("DMR", "MCCH")),
+    )
+}
+
+
+def chosen(names: Sequence[str]) -> list[Experiment]:
+    """The experiments with these names, or all of them. "4" and "fig4" stand for "figure4"."""
+    found = {}
+    for given in names or EXPERIMENTS:
+        name = re.sub(r"^(?:fig(?:ure)?[ _-]?)?(?=\d+$)", "figure", given.lower())
+        if name not in EXPERIMENTS:
+            if re.fullmatch(r"figure\d+", name):  # a near miss would be another figure
+                raise InputError(f"there is no {name}; choose from {', '.join(EXPERIMENTS)}")
+            raise InputError(unknown("experiment", given, EXPERIMENTS))
+        found[name] = EXPERIMENTS[name]
+    return list(found.values())
