@@ -7,7 +7,7 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax.policies import LinearVoI
-from bwcro_jax.policies.learners.linear_voi import Stakes
+from bwcro_jax.policies.learners.stakes import Stakes
 
 KEY = jax.random.key(0)
 PLANE = bw.Problem(arms=2, dim=2, rewards="real", noise_var=0.1)
@@ -26,8 +26,9 @@ def test_its_model_of_regret_agrees_with_sampled_weights():
         both = [np.max(means + sign * scale * errors, axis=1) for sign in (-1, 1)]
         return np.mean(both) - means.max(axis=1).mean()
 
-    spread = np.sqrt(2 * np.var(contexts * deviations, axis=1, ddof=1).sum(axis=1))
-    stakes = jax.jit(jax.vmap(Stakes.of))(contexts, means.max(axis=1)[:, None] - means, spread)
+    variance = 2 * np.var(contexts * deviations, axis=1, ddof=1).sum(axis=1)
+    gaps = means.max(axis=1)[:, None] - means
+    stakes = jax.jit(jax.vmap(Stakes.of))(contexts, gaps, variance, variance / 2)
     fall = np.diag(np.asarray(stakes.sensitivity).mean(axis=0)) @ (0.01 * deviations**2) / 2
     assert fall == pytest.approx(regret(1) - regret(np.sqrt(0.99)), rel=0.1)
     # The level, which sets only its patience, is overstated: arms that nearly tie differ less
@@ -36,8 +37,10 @@ def test_its_model_of_regret_agrees_with_sampled_weights():
 
 
 def test_the_first_label_is_bought_up_to_its_hand_worked_value(observe):
-    # The prior variance is 1/2, so the arms ±x differ by a deviation of √2, and H = π/√6 along x.
-    value = 999 * (np.pi / np.sqrt(6)) * 0.5**2 / (0.5 + 0.1) / 2
+    # The prior variance is 1/2, so the difference of the arms ±x has variance 2. One label resolves
+    # e = 5/12 of the prior, and 5/17 of the 2 can move. Along x, H is 1/temperature.
+    temperature = np.sqrt(3) / np.pi * np.sqrt(2 * 5 / 17)
+    value = 999 / temperature * 0.5**2 / (0.5 + 0.1) / 2
     policy = LinearVoI()
     for cost, bought in ((0.999 * value, True), (1.001 * value, False)):
         obs = observe(PLANE, [[1, 0], [-1, 0]], cost=cost)
@@ -79,6 +82,13 @@ def test_it_has_about_half_of_linear_dmrs_regret():
         ratios.append(float(results.regret.mean()) / theirs)
     assert max(ratios) < 0.65
     assert np.sqrt(np.prod(ratios)) < 0.5
+
+
+def test_it_does_not_give_up_on_a_weak_signal():
+    # Guessing loses 5,200. One label tells so little that a rule judging it alone buys almost none.
+    env = bw.envs.Linear(noise_var=10)
+    results = bw.run(env=env, policies="linear_voi", horizon=10_000, cost=10, trials=128)
+    assert results.regret.mean() < 4000
 
 
 def test_it_learns_rare_rewards_from_a_log_and_buys_no_dear_labels():

@@ -1,6 +1,5 @@
 """Value-of-information labelling for a linear model. docs/learners.md derives the rule."""
 
-import math
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -8,42 +7,11 @@ from jax import Array, lax
 
 from bwcro_jax.core import Obs, Problem
 from bwcro_jax.policies.learners.posterior import PosteriorPolicy
+from bwcro_jax.policies.learners.stakes import TINY, Stakes
 from bwcro_jax.policies.ridge import Ridge
 
-# The scale of the logistic distribution that has variance 1.
-_LOGISTIC_SCALE = math.sqrt(3) / math.pi
 # Worth of the stated noise variance, in labels. Rare 0/1 rewards need more: see `_stated_labels`.
 _STATED_LABELS = 32
-_TINY = 1e-20
-
-
-class Stakes(NamedTuple):
-    """The expected `regret` of a greedy step, and its `[d, d]` sensitivity H to the posterior.
-
-    Taking g gᵀ off the posterior's covariance lowers the regret by gᵀHg/2.
-    """
-
-    regret: Array
-    sensitivity: Array
-
-    @classmethod
-    def of(cls, contexts: Array, gaps: Array, deviation: Array) -> "Stakes":
-        """Of one step, with a soft maximum for the expected maximum of the arms' means.
-
-        `gaps` are the estimates' distances from the best, and `deviation` is the posterior's for
-        the difference of two arms. Only arms that could be best count, and only where they differ.
-        """
-        temperature = _LOGISTIC_SCALE * deviation + _TINY
-        odds = jnp.exp(-gaps / temperature)
-        chances = odds / jnp.sum(odds)
-        centred = contexts - chances @ contexts
-        weighted = centred * (chances / temperature)[:, None]
-        return cls(temperature * jnp.log(jnp.sum(odds)), jnp.tensordot(weighted, centred, (0, 0)))
-
-    def averaged(self, new: "Stakes", t: Array) -> "Stakes":
-        """Step t gets a weight near t², since older steps were judged by an older posterior."""
-        rate = 3 / (t.astype(float) + 2)
-        return Stakes(*(old + rate * (now - old) for old, now in zip(self, new, strict=True)))
 
 
 class Noise(NamedTuple):
@@ -97,18 +65,31 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         noise = Noise(self.assumed(problem)[0], _stated_labels(problem))
         return VoIState(self.prior(problem), stakes, noise, jnp.ones(()))
 
+    def _resolvable(self, obs: Obs, whitened: Array, signals: Array) -> Array:
+        """The share of the posterior's variance that as much information again would resolve.
+
+        It is e/(1 + e), where e is the share of the prior's variance that is resolved, counting
+        one more label. Judging by the whole variance would give up early on a weak signal.
+        """
+        prior_root = self.prior_root(obs.problem)
+        left = _pair_spread(whitened) / (_pair_spread(obs.contexts * prior_root) + TINY)
+        by_one_label = jnp.mean(signals / (1 + signals)) / obs.problem.dim
+        resolved = jnp.minimum(jnp.maximum(1 - left, 0) + by_one_label, 1)
+        return resolved / (1 + resolved)
+
     def step(self, state: VoIState, key: Array, obs: Obs) -> tuple[VoIState, Array, Array]:
         ridge, noise_var, discount = state.ridge, state.noise.variance, state.discount
         means = obs.contexts @ ridge.weights
         gaps = jnp.max(means) - means
         whitened = obs.contexts @ ridge.root
-        scatter = jnp.sum(jnp.square(whitened - jnp.mean(whitened, axis=0)))
-        deviation = jnp.sqrt(2 * noise_var * scatter / max(obs.problem.arms - 1, 1))
-        stakes = state.stakes.averaged(Stakes.of(obs.contexts, gaps, deviation), obs.t)
+        signals = jnp.sum(whitened * whitened, axis=1)
+        variance = noise_var * _pair_spread(whitened)
+        movement = variance * self._resolvable(obs, whitened, signals)
+        stakes = state.stakes.averaged(Stakes.of(obs.contexts, gaps, variance, movement), obs.t)
 
         # A label on x takes σ²·Σ⁻¹x xᵀΣ⁻¹/(1 + xᵀΣ⁻¹x) off the covariance.
         directions = jnp.inner(whitened, ridge.root)
-        shrinkage = noise_var / (1 + jnp.sum(whitened * whitened, axis=1))
+        shrinkage = noise_var / (1 + signals)
         falls = shrinkage * jnp.sum((directions @ stakes.sensitivity) * directions, axis=1) / 2
         prices = obs.cost + gaps
         profits = obs.remaining * falls / discount - prices
@@ -127,14 +108,19 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         return obs.argmax(obs.contexts @ state.ridge.weights)
 
 
+def _pair_spread(rows: Array) -> Array:
+    """The mean squared distance between two different rows."""
+    return 2 * jnp.sum(jnp.square(rows - jnp.mean(rows, axis=0))) / max(len(rows) - 1, 1)
+
+
 def _revised(discount: Array, regret: Array, profit: Array, price: Array, fall: Array) -> Array:
     """Move the discount towards where a step's mean profit equals the regret of waiting a step.
 
     A label's value goes as the square of the regret r, so labelling will end near r/√discount,
     and a step's delay costs the difference.
     """
-    unit = price + regret + _TINY
+    unit = price + regret + TINY
     waiting = regret * (1 - lax.rsqrt(discount))
     balance = (unit + jnp.maximum(profit, 0)) / (unit + waiting)
-    progress = jnp.where(profit > 0, 1 + fall / (regret + _TINY), 1)
+    progress = jnp.where(profit > 0, 1 + fall / (regret + TINY), 1)
     return jnp.maximum(discount * balance / jnp.square(progress), 1)

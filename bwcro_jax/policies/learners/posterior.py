@@ -27,9 +27,12 @@ class PosteriorPolicy(LinearPolicy[State], Generic[State]):
             return LOG_ODDS_DEVIATION * problem.noise_var * weight_bound
         return weight_bound / math.sqrt(problem.dim)
 
+    def prior_root(self, problem: Problem) -> Array:
+        """Before any label, Σ⁻¹ is the square of this times the identity."""
+        return self.weight_deviation(problem) / jnp.sqrt(self.assumed(problem)[0])
+
     def prior(self, problem: Problem) -> Ridge:
-        scale = self.weight_deviation(problem) / jnp.sqrt(self.assumed(problem)[0])
-        return super().prior(problem)._replace(root=jnp.eye(problem.dim) * scale)
+        return super().prior(problem)._replace(root=jnp.eye(problem.dim) * self.prior_root(problem))
 
 
 def sampling_constant(obs: Obs, noise_var: Array, prior_var: Array) -> Array:
