@@ -64,7 +64,7 @@ def _scale(
         ax.set_xscale("log")
     else:
         whole = x.dtype.kind == "i"
-        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5], integer=whole))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5], integer=whole))
         canvas.group_thousands(ax.xaxis)
     if _wants_log_y(means, log_x) if log_y is None else log_y:
         ax.set_yscale("log", nonpositive="clip")

@@ -31,7 +31,7 @@ _FAMILIES = {
 }
 _LOOKS = {kind: look for kinds, look in _FAMILIES.items() for kind in kinds}
 # For users' own policies.
-_SPARE_LOOKS = [("#aa4499", "H"), ("#225555", "8"), ("#997700", "X"), ("#ee6677", "p")]
+_SPARE_LOOKS = [("#aa4499", "H"), ("#225555", "8"), ("#5d3a9b", "X"), ("#ee6677", "p")]
 _WRAPPER_DASHES = {"doubling": "--", "budget": ":"}
 # What sets apart policies that would otherwise look alike. The lengths are coprime.
 _SHADES = (-0.45, 0.4, -0.7, 0.6, -0.25)
@@ -57,7 +57,8 @@ class Style(NamedTuple):
             "linestyle": self.linestyle,
             "linewidth": 1.6,
             "marker": self.marker,
-            "markersize": 7 if self.marker == "*" else 4.5,
+            "markersize": {"*": 7.5, "P": 6, "X": 6}.get(self.marker, 4.5),
+            "markeredgewidth": 0.8,
             "markerfacecolor": face,
         }
 
