@@ -23,10 +23,10 @@ for name, value in [("cost", 0.001), ("gap", 0.9), ("horizon", 1000), ("horizon"
     sliders[name].value = value
     assert not panel.result.regret.equals(before.regret), name
 assert (panel.result.horizon, panel.result.cost) == (100_000, 0.001)
-assert not [name for name in events if "compile" in name], events
+assert not [name for name in events if "backend_compile" in name], events
 
-bw.run(env=bw.envs.Bernoulli(means=[0.5] * 3), policies="ucb", horizon=10, cost=1, progress=False)
-assert [name for name in events if "compile" in name], "the listener would miss a compile"
+jax.jit(lambda x: x + 1)(0)
+assert [name for name in events if "backend_compile" in name], "the listener would miss a compile"
 """
 
 

@@ -159,10 +159,11 @@ def against(
     _scale(ax, x, found["mean"].values, log_x and numeric, log_y)
     if not numeric:
         ax.set_xticks(x, map(canvas.tick_text, cell[axis].values.tolist()))
+        ax.set_xlim(-0.5, len(x) - 0.5)
     elif _has_room_for_ticks(ax, x):
         ax.set_xticks(x, map(canvas.tick_text, x.tolist()))
         ax.set_xticks([], minor=True)
-    canvas.add_legend(ax)
+    canvas.add_legend(ax, beside=not numeric)
     return ax
 
 
