@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from bwcro_jax.engine import kernel
 from bwcro_jax.engine.job import Job, Precision, numerics
@@ -109,7 +109,7 @@ class Program:
 def _compile(setting: Setting, device: Any, tilings: dict[Target, Tiling]) -> Program:
     """Compile for the first of the targets that can hold the program."""
     for target, tiling in tilings.items():
-        jitted = kernels(setting, tiling, target, SingleDeviceSharding(device))
+        jitted = kernels(setting, tiling, target, make_single_device_sharding(device))
         start, advance = (function.trace(*arguments) for function, arguments in jitted)
         if target is not Target.NATIVE or fusion.can_be_native(advance.jaxpr):
             break

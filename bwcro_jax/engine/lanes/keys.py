@@ -33,9 +33,11 @@ def _as_keys(words: tuple[Array, Array]) -> Array:
 
 @rule("random_bits")
 def _bits(call: Call) -> Any:
-    if not _is_default_key(call) or call.params["bit_width"] != 32:
+    one_plain_stream = call.params["bit_width"] == 32 and call.params.get("num_streams", 1) == 1
+    if not _is_default_key(call) or not one_plain_stream:
         return call.vmapped()
-    return lax.bitwise_xor(*_hash(call, _counters(call.params["shape"])))
+    bits = lax.bitwise_xor(*_hash(call, _counters(call.params["shape"])))
+    return [bits] if call.eqn.primitive.multiple_results else bits  # JAX's releases differ
 
 
 @rule("random_split")
