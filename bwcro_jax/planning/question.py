@@ -9,6 +9,7 @@ import numpy as np
 from annotated_types import Interval, Len
 
 from bwcro_jax.core import InputError, NonNegative, Positive, Problem
+from bwcro_jax.limits import MAX_MAGNITUDE, MIN_POSITIVE
 from bwcro_jax.policies.bayes import VoI
 from bwcro_jax.sweep.spec import Horizon
 from bwcro_jax.sweep.values import checked_scalar
@@ -20,7 +21,7 @@ MAX_WORK = 5_000_000
 _Arms = Annotated[int, Interval(ge=2, le=MAX_ARMS)]
 _Rate = Annotated[Positive, Interval(lt=1)]
 _Prior = Annotated[list[Positive], Len(2, 2)]
-_Pilot = Annotated[list[Annotated[list[NonNegative], Len(2, 2)]], Len(2, MAX_ARMS)]
+_Pilot = Annotated[list[Annotated[list[NonNegative], Len(2, 2)]], Len(0, MAX_ARMS)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +74,8 @@ def _beta_prior(prior: Any, rate: Any, spread: Any) -> Sequence[float]:
 
 def _pilot_keys(pilot: Any) -> dict[str, list[float]]:
     counts = checked_scalar("pilot", pilot, _Pilot)
+    if len(counts) < 2:
+        raise InputError("pilot: give counts for each arm, of at least two")
     for arm, (successes, labels) in enumerate(counts):
         if successes > labels:
             raise InputError(
@@ -112,6 +115,10 @@ def ask(
         checked_scalar("reward_value", reward_value, Positive),
         belief,
     )
+    if not MIN_POSITIVE <= question.cost <= MAX_MAGNITUDE:
+        raise InputError(
+            f"label_cost and reward_value differ by more than the limit of {MAX_MAGNITUDE:g} times"
+        )
     if arms * question.most_labels > MAX_WORK:
         raise InputError(
             f"labels this cheap could pay for up to {question.most_labels:,} steps, past the limit "

@@ -1,0 +1,1 @@
+"""Every policy on the same draws: `python -m benchmarks.leaderboard`."""

@@ -1,0 +1,52 @@
+"""Write the leaderboard. The exit status is 1 unless every target is met."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.leaderboard import contextual, k_armed, misled, optimum
+from benchmarks.leaderboard.page import Section, paragraphs, table
+from bwcro_jax.atomic import write_atomically
+
+_PAGE = Path(__file__).resolve().parents[2] / "docs" / "leaderboard.md"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.leaderboard", description=__doc__)
+    parser.add_argument("--spambase", type=Path, metavar="PATH", help="UCI's spambase.data")
+    spambase = parser.parse_args().spambase
+    if spambase and not spambase.is_file():
+        parser.error(f"--spambase: there is no file {spambase}")
+    builders: list[Callable[[], Section]] = [
+        optimum.against_the_optimum,
+        k_armed.uniform_priors,
+        optimum.worst_case,
+        k_armed.special_cases,
+        contextual.linear_grid,
+        *([functools.partial(contextual.spambase, spambase)] if spambase else []),
+        misled.where_ours_lose,
+    ]
+    sections = [build() for build in builders]
+    checks = [check for section in sections for check in section.checks]
+    targets = table(["target", "measured", "verdict"], checks, text_columns=3)
+    command = parser.prog + (" --spambase spambase.data" if spambase else "")
+    page = paragraphs(
+        "# Leaderboard",
+        f"Written by `{command}`. Regret is the total over the horizon, label costs included, ± a "
+        "95% interval; the lowest mean in a column is bold. Policies in a table face the same "
+        "draws, and have their default settings unless a row says otherwise. `fixed_n` plays "
+        "greedily after its labels when its base is a Thompson sampler. [beyond.md](beyond.md) "
+        "and [learners.md](learners.md) describe the policies that are not in the paper.",
+        "## Targets",
+        targets,
+        *(section.text for section in sections),
+    )
+    write_atomically(_PAGE, f"{page}\n".encode())
+    print(targets, f"Wrote {_PAGE}", sep="\n")
+    sys.exit(any(check.verdict != "met" for check in checks))
+
+
+if __name__ == "__main__":
+    main()
