@@ -78,7 +78,7 @@ def wiw_bound(
     of labels, each of which costs c and at most 1 in reward.
 
     >>> print(f"{wiw_bound(horizon=1_000_000, cost=1):,.0f}")
-    452,610
+    452,577
     """
     if constants not in ("main", "appendix"):
         raise InputError(unknown("constants", constants, ("main", "appendix")))

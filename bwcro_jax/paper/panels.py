@@ -16,6 +16,8 @@ from bwcro_jax.plots.canvas import tick_text
 _SYMBOLS = {"horizon": "T", "cost": "c", "gap": "Δ", "noise_var": "σ²", "dim": "d", "delta": "δ"}
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEAST_WIDTH, _MARGINS = 3.2, 2.4, 6.0, 1.2
 _MOST_COLUMNS = 3
+_BELOW: Any = "outside lower center"  # missing from some releases' annotations
+_ALWAYS_LABELLING = ("UCB", "LinUCB")
 
 
 def cell_text(cell: Mapping[Any, Any]) -> str:
@@ -40,7 +42,7 @@ def new_figure(rows: int, columns: int, **sharing: Any) -> Figure:
 
 def finish(figure: Figure, title: str, results: xr.Dataset) -> Figure:
     """Add the title, and replace the panels' legends by one."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -50,7 +52,7 @@ def finish(figure: Figure, title: str, results: xr.Dataset) -> Figure:
     figure.legend(
         entries.values(),
         entries,
-        loc="outside lower center",
+        loc=_BELOW,
         ncols=-(-len(entries) // rows),
         frameon=False,
         fontsize="small",
@@ -82,4 +84,8 @@ def panels(
         ax.set_title(cell_text(cell), fontsize="medium")
     for ax in figure.axes:
         ax.label_outer()
+        # Broad and underneath, to show beside the policies that turn out to do the same.
+        for line in ax.lines:
+            if line.get_label() in _ALWAYS_LABELLING:
+                line.set(linewidth=5, alpha=0.5, marker="none", zorder=1.8)
     return finish(figure, title, results)

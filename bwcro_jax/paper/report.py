@@ -105,6 +105,10 @@ def _table(heads: list[str], rows: list[list[str]]) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *rows)]
 
 
+def _columns(finding: Finding) -> dict[str, Any]:
+    return dataclasses.asdict(finding) | {"cell": cell_text(finding.cell)}
+
+
 def _rows(judged: Judged, finished: dict[str, xr.Dataset]) -> list[dict[str, Any]]:
     return [
         {
@@ -116,8 +120,8 @@ def _rows(judged: Judged, finished: dict[str, xr.Dataset]) -> list[dict[str, Any
             "reading": reading,
             "verdict": verdict.verdict,
         }
-        | (dataclasses.asdict(finding) | {"cell": cell_text(finding.cell)} if finding else {})
+        | columns
         for claim, by in judged
         for reading, verdict in by.items()
-        for finding in verdict.findings or [None]
+        for columns in [*map(_columns, verdict.findings)] or [{}]
     ]

@@ -1,6 +1,5 @@
 """§5.1 and A.1.4: Fixed-N, WiW and DMR against MCCH on two arms."""
 
-import numpy as np
 import xarray as xr
 
 from bwcro_jax.paper.claims.evidence import (
@@ -23,8 +22,8 @@ def predicted_gap(run: Reading) -> xr.DataArray:
 
 
 def _nearest(values: xr.DataArray, gap: xr.DataArray) -> xr.DataArray:
-    distance = abs(np.log(values["gap"] / gap))
-    return values.isel(gap=distance.argmin("gap")).drop_vars("gap")  # type: ignore[attr-defined]
+    distance = abs(xr.ufuncs.log(values["gap"] / gap))
+    return values.isel(gap=distance.argmin("gap")).drop_vars("gap")
 
 
 @claim("§5.1", "figure1", "Fixed-N's regret varies little from trial to trial.")

@@ -26,8 +26,17 @@ class Belief(NamedTuple):
         played = jnp.arange(len(self.a), dtype=jnp.int32) == arm
         return Belief(self.a + played * reward, self.b + played * (1 - reward))
 
+    @property
+    def misses(self) -> Array:
+        """Each arm's chance of paying 0.
+
+        Simulations are scored by this. Given their labels it is the mean of a score by the drawn
+        means, without that score's noise.
+        """
+        return self.b / (self.a + self.b)
+
     def best(self, obs: Obs) -> Array:
-        return obs.argmax(self.a / (self.a + self.b))
+        return obs.argmax(-self.misses)
 
 
 class SearchState(NamedTuple):
@@ -43,7 +52,7 @@ class Walk(NamedTuple):
     node: Array
     belief: Belief
     steps_left: Array
-    regret: Array
+    loss: Array
     exit: Array
 
 
@@ -96,7 +105,7 @@ class BAMCP(Policy[SearchState]):
         return state.belief.best(obs)
 
     def _search(self, belief: Belief, key: Array, obs: Obs) -> Array:
-        """The root's choice with the least mean regret: an arm to label, or k to stop."""
+        """The root's choice with the least mean loss: an arm to label, or k to stop."""
         arms = obs.problem.arms
 
         def simulate(tree: Tree, number: Array) -> tuple[Tree, None]:
@@ -110,14 +119,12 @@ class BAMCP(Policy[SearchState]):
         arms = obs.problem.arms
         means_key, rewards_key = jax.random.split(key)
         means = jax.nn.sigmoid(beta_log_odds(means_key, belief.a, belief.b))
-        # Regret ranks the choices as reward does, with less noise from the drawn means.
-        gaps = jnp.max(means) - means
 
         def descend(walk: Walk, noise: Array) -> tuple[Walk, tuple[Array, Array]]:
             node = jnp.where(walk.steps_left > 0, walk.node, OUTSIDE)
-            visits, regrets = tree.choices(node, arms)
+            visits, losses = tree.choices(node, arms)
             bonus = self.exploration * walk.steps_left * jnp.sqrt(jnp.log1p(visits.sum()) / visits)
-            choice = _least(jnp.where(visits > 0, regrets - bonus, -jnp.inf), obs)
+            choice = _least(jnp.where(visits > 0, losses - bonus, -jnp.inf), obs)
             labels = (node != OUTSIDE) & (choice < arms)
             arm = jnp.minimum(choice, arms - 1)
             success = noise < means[arm]
@@ -127,19 +134,19 @@ class BAMCP(Policy[SearchState]):
                 node=jnp.maximum(link, OUTSIDE),
                 belief=walk.belief.add(jnp.where(labels, arm, arms), success.astype(float)),
                 steps_left=walk.steps_left - labels,
-                regret=walk.regret + jnp.where(labels, obs.cost + gaps[arm], 0),
+                loss=walk.loss + jnp.where(labels, obs.cost + walk.belief.misses[arm], 0),
                 exit=jnp.where(labels & (link <= 0), branch, walk.exit),
             )
-            return onward, (choice_slot(node, choice, arms), walk.regret)
+            return onward, (choice_slot(node, choice, arms), walk.loss)
 
         start = Walk(jnp.int32(ROOT), belief, obs.remaining + 1, jnp.zeros(()), jnp.uint32(OUTSIDE))
         end, path = lax.scan(descend, start, jax.random.uniform(rewards_key, (self.depth,)))
-        total = end.regret + end.steps_left * gaps[end.belief.best(obs)]
+        total = end.loss + end.steps_left * jnp.min(end.belief.misses)
         tree, _ = lax.scan(lambda tree, at: (tree.credit(at[0], total - at[1]), None), tree, path)
         return tree.arrive(end.exit, self.expand_after)
 
 
-def _least(regrets: Array, obs: Obs) -> Array:
+def _least(losses: Array, obs: Obs) -> Array:
     """The best of k + 1 choices. Arms tie at random, and stopping wins its ties."""
-    arm = obs.argmax(-regrets[:-1])
-    return jnp.where(regrets[arm] < regrets[-1], arm, len(regrets) - 1)
+    arm = obs.argmax(-losses[:-1])
+    return jnp.where(losses[arm] < losses[-1], arm, len(losses) - 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import linalg, special
 
@@ -61,15 +62,13 @@ def logistic(examples: Examples, ridge: float) -> np.ndarray:
 
     # optax's own line search needs the data inside a traced function, so steps are halved here.
     lbfgs = optax.scale_by_lbfgs(memory_size=30)
-    point = np.zeros(len(gram))
-    memory = lbfgs.init(point.astype(np.float32))
+    precondition, point = jax.jit(lbfgs.update), np.zeros(len(gram))
+    memory = lbfgs.init(jax.numpy.asarray(point))
     loss, slope = evaluate(point)
     step = None
     for _ in range(_MOST_PASSES):
         if step is None:
-            scaled, memory = lbfgs.update(
-                slope.astype(np.float32), memory, point.astype(np.float32)
-            )
+            scaled, memory = precondition(slope, memory, point)
             step = -np.asarray(scaled, float)
         if not -slope @ step > _CONVERGED:
             return basis @ point

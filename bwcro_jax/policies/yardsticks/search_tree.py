@@ -12,13 +12,13 @@ OUTSIDE, ROOT = 0, 1
 class Tree(NamedTuple):
     """Each node has k + 1 choices (label an arm, or stop) and 2k branches (an arm and its reward).
 
-    `visits` and `regrets` (their sum) are per choice. `links` is per branch: the child's node, or
+    `visits` and `losses` (their sum) are per choice. `links` is per branch: the child's node, or
     minus the number of arrivals while there is no child yet. The arrays are flat because one
     element of a vector is the engine's quickest lookup.
     """
 
     visits: Array
-    regrets: Array
+    losses: Array
     links: Array
     size: Array
 
@@ -29,14 +29,14 @@ class Tree(NamedTuple):
         return cls(per_choice, per_choice, links, jnp.int32(ROOT + 1))
 
     def choices(self, node: Array, arms: int) -> tuple[Array, Array]:
-        """A node's `[k + 1]` visit counts and mean regrets."""
+        """A node's `[k + 1]` visit counts and mean losses."""
         slots = [choice_slot(node, choice, arms) for choice in range(arms + 1)]
         visits = jnp.stack([self.visits[slot] for slot in slots])
-        return visits, jnp.stack([self.regrets[slot] for slot in slots]) / jnp.maximum(visits, 1)
+        return visits, jnp.stack([self.losses[slot] for slot in slots]) / jnp.maximum(visits, 1)
 
-    def credit(self, slot: Array, regret: Array) -> "Tree":
+    def credit(self, slot: Array, loss: Array) -> "Tree":
         return self._replace(
-            visits=self.visits.at[slot].add(1), regrets=self.regrets.at[slot].add(regret)
+            visits=self.visits.at[slot].add(1), losses=self.losses.at[slot].add(loss)
         )
 
     def arrive(self, branch: Array, expand_after: int) -> "Tree":
