@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bwcro_jax.atomic import write_atomically
@@ -21,7 +22,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _layout(arrays: Any) -> list[str]:
@@ -87,7 +88,7 @@ def restore(like: Any, layout: list[str], leaves: list[np.ndarray]) -> Any:
 
     def typed(model: Any, leaf: np.ndarray) -> Any:
         if _is_key(model):
-            return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(model))
+            return jax.random.wrap_key_data(jnp.asarray(leaf), impl=jax.random.key_impl(model))
         # NumPy stores a type that it does not know, such as bfloat16, as raw bytes.
         known = leaf.view(model.dtype) if leaf.dtype.kind == "V" else leaf.astype(model.dtype)
         return jax.device_put(known.reshape(model.shape))

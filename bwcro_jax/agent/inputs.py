@@ -61,7 +61,7 @@ def _numbers(name: str, given: Any, shape: tuple[int, ...], wanted: str) -> np.n
         raise InputError(f"{name} should be {wanted}, not {reprlib.repr(given)}")
     if array.shape != shape:
         raise InputError(f"{name} should be {wanted}, not of shape {array.shape}")
-    values = np.asarray(array.astype(float).filled(np.nan))
+    values = np.asarray(np.ma.filled(array.astype(float), np.nan))
     for index in np.argwhere(~(np.abs(values) <= MAX_MAGNITUDE))[:1]:
         raise InputError(
             f"{name}{index.tolist() or ''} = {values[tuple(index)]}: should be finite, "

@@ -121,7 +121,8 @@ class Agent:
     @property
     def state(self) -> Any:
         """A copy of the policy's state, as NumPy arrays."""
-        return jax.tree.map(lambda leaf: np.array(leaf)[..., 0], self._progress.state)
+        with numerics(self._precision):
+            return jax.device_get(jax.tree.map(lambda leaf: leaf[..., 0], self._progress.state))
 
     def __repr__(self) -> str:
         return f"<Agent {self._policy}: steps={self.steps}, labels={self.labels}>"

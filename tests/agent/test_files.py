@@ -2,7 +2,9 @@
 
 import pickle
 import sys
+import typing
 from pathlib import Path
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,8 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax.agent import files
+from bwcro_jax.agent.saved_policy import saved_policy
+from bwcro_jax.sweep.values import alternatives
 
 TWO_ARMS = bw.Problem(arms=2)
 
@@ -124,6 +128,16 @@ def test_an_own_policy_is_passed_again_and_must_match(tmp_path):
         bw.Agent.load(path, policy=Keyed())
     loaded = bw.Agent.load(path, policy=policy)
     assert [loaded.act() for _ in range(30)] == [agent.act() for _ in range(30)]
+    assert loaded.state.base[1] == 31
+
+
+@pytest.mark.parametrize("kind", bw.policies.KINDS)
+def test_no_built_in_mode_is_taken_for_an_import_path(kind):
+    hints = typing.get_type_hints(bw.policies.KINDS[kind]).values()
+    members = (member for hint in hints for member in alternatives(hint))
+    modes = [m for h in members if typing.get_origin(h) is Literal for m in typing.get_args(h)]
+    description = {"kind": kind} | dict(enumerate(modes))
+    assert saved_policy(description, None) == description
 
 
 def test_a_state_of_another_layout_is_refused(saved):

@@ -52,7 +52,9 @@ def decisions_of(steps):
         pytest.param(
             Doubling(base=FixedN(base=LinUCB()), first_horizon=8), LINEAR, 4, id="wrapped"
         ),
-        pytest.param(BayesOptimal(), TWO_ARMED, 0.01, id="prepared"),
+        pytest.param(
+            BayesOptimal(pilot_labels=[2, 1], pilot_rewards=[1, 1]), TWO_ARMED, 0.01, id="prepared"
+        ),
         pytest.param(Dithering(), TWO_ARMED, 1, id="own"),
     ],
 )
