@@ -2,7 +2,6 @@
 
 from numbers import Real
 
-import numpy as np
 import xarray as xr
 from scipy import special
 
