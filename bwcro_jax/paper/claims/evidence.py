@@ -20,7 +20,7 @@ LARGE_GAP = 0.5
 
 
 class NotRun(LookupError):
-    """A printed twin that the claim needs was left out of the sweep."""
+    """A policy that the claim needs was left out of the sweep."""
 
 
 @dataclasses.dataclass
@@ -34,8 +34,8 @@ class Reading:
     def of(self, policy: str) -> xr.Dataset:
         if policy in self.twinned:
             self.used_a_twin, policy = True, policy + PRINTED
-            if policy not in self.results["policy"].values:
-                raise NotRun(policy)
+        if policy not in self.results["policy"].values:
+            raise NotRun(policy)
         return self.results.sel(policy=policy, drop=True)
 
     def per_step(self, variable: str, policy: str) -> xr.DataArray:
