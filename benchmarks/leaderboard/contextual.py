@@ -42,7 +42,8 @@ def _estimate(ratio: float, pull: xr.DataArray) -> Estimate:
 
 
 def linear_grid() -> Section:
-    boards, ratios = [], {}
+    boards: list[str] = []
+    ratios: dict[str, tuple[float, xr.DataArray]] = {}
     for cost, variances in _NOISE_BY_COST.items():
         env = {"kind": "linear", "arms": 5, "dim": 5, "noise_var": variances}
         run = functools.partial(sweep, env, horizon=10_000, cost=cost)
