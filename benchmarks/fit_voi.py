@@ -89,10 +89,11 @@ def main() -> None:
         return np.array([exact_regret(cell, correction) for cell in FITTING_CELLS]) / optima
 
     # The start is the bare normal tail, exp(−z²/2).
-    start = np.array([0, 0.5, 1])
+    start = np.array([0, 0.5, 1], np.float64)
     simplex = np.array([start, *(start - np.diag([0.2, 0.1, 0.2]))])
-    found = optimize.minimize(
-        lambda constants: ratios(constants).mean(),
+    # SciPy's stubs lack the option `initial_simplex`.
+    found = optimize.minimize(  # type: ignore[call-overload]
+        lambda constants: float(ratios(constants).mean()),
         start,
         method="Nelder-Mead",
         options={"initial_simplex": simplex, "maxfev": 40},

@@ -39,6 +39,7 @@ def main() -> None:
         "draws, and have their default settings unless a row says otherwise. `fixed_n` plays "
         "greedily after its labels when its base is a Thompson sampler. [beyond.md](beyond.md) "
         "and [learners.md](learners.md) describe the policies that are not in the paper.",
+        "The optimum is exact and the other regrets are sampled, so a ratio can fall below 1.",
         "## Targets",
         targets,
         *(section.text for section in sections),

@@ -101,3 +101,9 @@ def test_refuses_what_it_cannot_solve(keys, message):
     usual = {"env": "bernoulli_prior", "policies": "bayes_optimal", "horizon": 1000, "cost": 1}
     with pytest.raises(bw.InputError, match=message):
         bw.run(**usual | keys)
+
+
+def test_refuses_to_simulate_a_graph_past_the_limit(monkeypatch):
+    monkeypatch.setattr("bwcro_jax.policies.bayes.induction.MAX_NODES", 50)
+    with pytest.raises(bw.InputError, match="too many to simulate"):
+        BayesOptimal().prepare(bw.Problem(arms=2), cost=0.0123, horizon=23)

@@ -11,6 +11,8 @@ import numpy as np
 from scipy import integrate, special
 
 STOP = -1
+MAX_NODES = 4**12
+Graph = tuple[np.ndarray, np.ndarray]
 
 
 class Game(NamedTuple):
@@ -97,17 +99,19 @@ def _decisions(game: Game, level: Level, labels: int, states: np.ndarray) -> np.
     return np.where(label, second ^ mirrored, STOP)
 
 
-def reachable(game: Game, levels: list[Level]) -> tuple[np.ndarray, np.ndarray]:
+def reachable(game: Game, levels: list[Level]) -> Graph | None:
     """The few states that the optimal policy can reach, as a graph that starts at node 0.
 
     Returns each node's arm or `STOP`, and its `[nodes, 2]` successors after a reward of 0 and of 1.
-    A node that stops is its own successor.
+    A node that stops is its own successor. Past `MAX_NODES`, as when labels are free, it is None.
     """
     shape = (len(levels) + 1,) * 3
     states, first = np.zeros((3, 1), int), 0  # rows n₁, s₀, s₁
     arms, successors = [], []
     for labels in range(len(levels) + 1):
         count = states.shape[1]
+        if first + count > MAX_NODES:
+            return None
         arm = np.full(count, STOP)
         if labels < len(levels):
             arm = _decisions(game, levels[labels], labels, states)

@@ -12,7 +12,7 @@ from jax import Array
 from bwcro_jax.core import InputError, Obs, Policy, Problem
 from bwcro_jax.policies.arm_stats import ArmStats
 from bwcro_jax.policies.bayes.beliefs import BayesianPolicy
-from bwcro_jax.policies.bayes.induction import STOP, Game, induct, reachable
+from bwcro_jax.policies.bayes.induction import MAX_NODES, STOP, Game, Graph, induct, reachable
 
 MAX_LABELS = 400  # time and memory grow as the fourth power of the cap
 _GROWTH = 4 / 3
@@ -22,12 +22,10 @@ _solving = threading.Lock()
 
 
 class Solution(NamedTuple):
-    """The least expected regret, the cap on labels that attains it, and `reachable`'s graph."""
+    """The least expected regret, and the policy that attains it."""
 
     regret: float
-    cap: int
-    arms: np.ndarray
-    successors: np.ndarray
+    graph: Graph | None
 
 
 def _likely_cap(game: Game) -> float:
@@ -46,7 +44,7 @@ def _solve(game: Game) -> Solution:
             reward, levels = induct(game, cap)
             regret = max(clairvoyant - reward, 0.0)
             if cap == game.horizon or before - regret <= _TOLERANCE * regret:
-                return Solution(regret, cap, *reachable(game, levels))
+                return Solution(regret, reachable(game, levels))
             if cap == most:
                 break
             cap, before = min(math.ceil(cap * _GROWTH), most), regret
@@ -90,13 +88,19 @@ class BayesOptimal(BayesianPolicy):
 
     def prepare(self, problem: Problem, cost: float, horizon: int) -> Policy[Any]:
         game, solution = self._solved(problem, cost, horizon)
+        if solution.graph is None:
+            raise InputError(
+                f"at horizon = {horizon:,} and cost = {cost:g} bayes_optimal reaches more than "
+                f"{MAX_NODES:,} states, too many to simulate; use voi"
+            )
+        arms, successors = solution.graph
         # Padded to a power of 4, so that most cells share a compiled program.
-        nodes = len(solution.arms)
+        nodes = len(arms)
         padding = max(4 ** math.ceil(math.log(nodes, 4)), _SMALLEST_TABLE) - nodes
         return Solved(
             believer=BayesianPolicy(**vars(self)),
-            arms=np.pad(solution.arms, (0, padding)),
-            successors=np.pad(solution.successors.ravel(), (0, 2 * padding)),
+            arms=np.pad(arms, (0, padding)),
+            successors=np.pad(successors.ravel(), (0, 2 * padding)),
             exchangeable=int(game.exchangeable),
         )
 
