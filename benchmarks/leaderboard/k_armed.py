@@ -67,7 +67,7 @@ def uniform_priors() -> Section:
 
 
 def special_cases() -> Section:
-    trials, horizon, cost = 256, 40, 0.5
+    trials, horizon, cost = 4096, 40, 0.5
     names = ("bayes_optimal", "voi", "bamcp", "wald", "mcch", "dmr", "wiw")
     short = sweep(
         bw.envs.BernoulliPrior(), {n: n for n in names}, horizon=horizon, cost=cost, trials=trials
@@ -85,10 +85,10 @@ def special_cases() -> Section:
     return Section(
         paragraphs(
             "## A short horizon",
-            f"Two arms from a uniform prior, c = {cost:g}, {trials} trials.",
+            f"Two arms from a uniform prior, c = {cost:g}, {trials:,} trials.",
             board({title: short}, {title: least}),
             "## One unknown arm",
-            f"The other arm's mean is known to be 0.5. T = {_HORIZON:,}, c = 1, {trials} trials.",
+            f"The other arm's mean is known to be 0.5. T = {_HORIZON:,}, c = 1, {trials:,} trials.",
             board(by_mean),
         )
     )
