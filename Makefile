@@ -3,6 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# uv leaves bytecode to the first import. Without it, every command would start seconds later.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint api wheel-check benchmark
 
 run: $(VENV)/.core

@@ -66,7 +66,7 @@ class Timing:
 def install_published(folder: Path) -> None:
     for name, requirements in PUBLISHED.items():
         subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
-        pip = [folder / name / "bin" / "python", "-m", "pip", "install", "--quiet"]
+        pip = [str(folder / name / "bin" / "python"), "-m", "pip", "install", "--quiet"]
         if subprocess.run([*pip, *requirements], check=False).returncode:
             print(f"{name} did not install", file=sys.stderr)
 

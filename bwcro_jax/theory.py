@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bwcro_jax.errors import InputError, unknown
-from bwcro_jax.stats.intervals import _upper_tail
+from bwcro_jax.stats.intervals import upper_tail
 from bwcro_jax.stats.selection import checked_variable, policies_of, select, single_valued
 
 __all__ = ["exponents", "fixed_n_bound", "lower_bound", "wiw_bound", "worst_case_gap"]
@@ -127,7 +127,7 @@ def exponents(
     >>> bw.theory.exponents(results).exponent.round(2).to_dict()
     {('ucb', 'horizon'): 1.0, ('ucb', 'cost'): 1.0}
     """
-    tail, results = _upper_tail(confidence), select(results, at)
+    tail, results = upper_tail(confidence), select(results, at)
     axes = [name for name in _RATES if results.sizes.get(name, 1) > 1 and name != over]
     if not axes:
         raise InputError("an exponent needs at least two values of horizon, or of cost")

@@ -25,9 +25,9 @@ def compiled_trials(trial: Callable[[Array], Array], trials: int) -> Run:
 
 
 def _ucb(workload: Workload, key: Array) -> Array:
-    key, order = jax.random.split(key)
     # A random rotation of the arms keeps ties from favouring one.
-    means = jnp.roll(workload.means[0], jax.random.randint(order, (), 0, workload.arms))
+    rotations = np.array([np.roll(workload.means[0], shift) for shift in range(workload.arms)])
+    means = jnp.asarray(rotations)[key[0] % workload.arms]
 
     def step(carry: Any, _: None) -> tuple[Any, None]:
         key, counts, totals, regret = carry

@@ -15,6 +15,7 @@ State = TypeVar("State")
 # Each call goes once through a data set, in batches of `[n, dim]` contexts and `[n]` rewards.
 Examples = Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]]
 
+_MOST_ARMS_IN_ONE_PASS = 8
 _ARM_BITS = 14  # holds limits.MAX_ARMS
 
 
@@ -84,8 +85,12 @@ class Obs(Component):
         """The arm with the highest of `[arms]` scores. Ties go to the highest priority."""
         arms = jnp.arange(scores.shape[0], dtype=jnp.int32)
         tickets = (self.priority.astype(jnp.int32) << _ARM_BITS) | arms
-        start = (jnp.array(-jnp.inf, float), jnp.int32(0))
-        _, ticket = lax.reduce((scores.astype(float), tickets), start, _better, (0,))
+        scores, lowest = scores.astype(float), jnp.array(-jnp.inf, float)
+        if len(scores) <= _MOST_ARMS_IN_ONE_PASS:
+            _, ticket = lax.reduce((scores, tickets), (lowest, jnp.int32(0)), _better, (0,))
+        else:  # two passes take half the comparisons
+            top = lax.reduce(scores, lowest, lambda a, b: lax.select(b > a, b, a), (0,))
+            ticket = jnp.max(jnp.where(scores == top, tickets, 0))
         return jnp.asarray(ticket & ((1 << _ARM_BITS) - 1))
 
 

@@ -52,7 +52,7 @@ def start(lanes: Lanes, setting: Setting, keys: Array) -> Batch:
         totals = Sums(zero, zero, jnp.int32(0))
         return Batch(trial, first_carry(setting, state), totals, Sums(zero, zero, None), zero)
 
-    return lanes.map(one, setting, PerLane(keys))
+    return lanes.fuse(lambda: lanes.map(one, setting, PerLane(keys)))
 
 
 def _add(totals: Sums, residuals: Sums, steps: Sums, count: Array) -> tuple[Sums, Sums]:

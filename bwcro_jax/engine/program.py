@@ -53,9 +53,8 @@ def _advance(
 ) -> kernel.Chunk:
     def one_tile(setting: Setting, marked: kernel.Batch, plan: Array) -> kernel.Chunk:
         tile = jax.tree.map(lambda leaf: leaf.array, marked, is_leaf=is_per_lane)
-        return kernel.advance(
-            Lanes(tiling.width, target), setting, tile, plan[1], plan[2], plan[3:]
-        )
+        lanes = Lanes(tiling.width, target, zero=plan[0] >> 31)
+        return kernel.advance(lanes, setting, tile, plan[1], plan[2], plan[3:])
 
     def all_tiles(setting: Setting, batch: kernel.Batch, plan: Array) -> Any:
         return over_tiles(one_tile, tiling, plan[0], setting, per_lane(batch), plan)
@@ -113,10 +112,10 @@ def _compile(setting: Setting, device: Any, tilings: dict[Target, Tiling]) -> Pr
         start, advance = (function.trace(*arguments) for function, arguments in jitted)
         if target is not Target.NATIVE or fusion.can_be_native(advance.jaxpr):
             break
-    options = fusion.compiler_options(device.platform)
+    options = functools.partial(fusion.compiler_options, device.platform)
     with ThreadPoolExecutor(1) as second_core:
-        starting = second_core.submit(start.lower().compile, options)
-        compiled = advance.lower().compile(options)
+        starting = second_core.submit(start.lower().compile, options())
+        compiled = advance.lower().compile(options(unrolled=target is Target.DISPATCHED))
     return Program(starting.result(), compiled, tiling, advance.out_info.commitment is not None)
 
 

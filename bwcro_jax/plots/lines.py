@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from bwcro_jax.errors import InputError
 from bwcro_jax.plots import canvas
 from bwcro_jax.plots.style import styles
-from bwcro_jax.stats.intervals import mean_interval, t_interval
+from bwcro_jax.stats.intervals import Interval, mean_interval, t_interval
 from bwcro_jax.stats.selection import (
     checked_variable,
     policies_of,
@@ -33,7 +33,7 @@ def _wants_log_y(means: np.ndarray, log_x: bool) -> bool:
     return bool(np.nanmax(means) > _LOG_RATIO * lowest)
 
 
-def _draw(ax: Axes, cell: xr.Dataset, x: np.ndarray, found: xr.Dataset, joined: bool) -> None:
+def _draw(ax: Axes, cell: xr.Dataset, x: np.ndarray, found: Interval, joined: bool) -> None:
     """`found` holds `[policy, x]` means and intervals."""
     looks, policies = styles(cell), policies_of(cell)
     stride = -(-len(x) // _MOST_MARKERS)
@@ -116,7 +116,8 @@ def over_time(
         kept[name] / (kept["step"] if per_step else 1)
         for name in (f"{variable}_curve", f"{variable}_curve_se")
     )
-    found = t_interval(mean, se, cell[variable].count("trial"), confidence).transpose("policy", ...)
+    found = t_interval(mean, se, cell[variable].count("trial"), confidence)
+    found = {part: values.transpose("policy", ...) for part, values in found.items()}
     ax = canvas.axes_for(cell, ax, "step t", canvas.caption(variable, per_step))
     _draw(ax, cell, steps, found, joined=True)
     _scale(ax, steps, found["mean"].values, log_x, log_y)
@@ -150,7 +151,7 @@ def against(
     numeric = cell[axis].dtype.kind in "iuf"
     cell = cell.sortby(axis) if numeric else cell
     found = mean_interval(trial_values(cell, variable, per_step), confidence)
-    found = found.transpose("policy", axis)
+    found = {part: values.transpose("policy", axis) for part, values in found.items()}
     x = cell[axis].values if numeric else np.arange(cell.sizes[axis])
     ax = canvas.axes_for(cell, ax, canvas.caption(axis), canvas.caption(variable, per_step))
     _draw(ax, cell, x, found, joined=numeric)

@@ -7,8 +7,11 @@ from scipy import special
 
 from bwcro_jax.errors import InputError
 
+# Not a Dataset, in which `mean` would clash with the axis of that name that `one_armed` has.
+Interval = dict[str, xr.DataArray]
 
-def _upper_tail(confidence: float) -> float:
+
+def upper_tail(confidence: float) -> float:
     if not isinstance(confidence, Real) or not 0 < confidence < 1:
         raise InputError(f"confidence = {confidence!r}: should be between 0 and 1, such as 0.95")
     return (1 + confidence) / 2
@@ -21,14 +24,14 @@ def _is_proportion(values: xr.DataArray) -> bool:
 
 def t_interval(
     mean: xr.DataArray, se: xr.DataArray, trials: xr.DataArray, confidence: float
-) -> xr.Dataset:
+) -> Interval:
     """Student's interval, as `trials`, `mean`, `se`, `low` and `high`. One trial gives none."""
-    quantile = trials.copy(data=special.stdtrit(trials.values - 1, _upper_tail(confidence)))
+    quantile = trials.copy(data=special.stdtrit(trials.values - 1, upper_tail(confidence)))
     ends = {"low": mean - se * quantile, "high": mean + se * quantile}
-    return xr.Dataset({"trials": trials, "mean": mean, "se": se} | ends)
+    return {"trials": trials, "mean": mean, "se": se} | ends
 
 
-def _sample_interval(values: xr.DataArray, confidence: float) -> xr.Dataset:
+def _sample_interval(values: xr.DataArray, confidence: float) -> Interval:
     values = values.astype(float)
     trials = values.count("trial")
     mean = values.sum("trial") / trials.where(trials > 0)
@@ -37,19 +40,19 @@ def _sample_interval(values: xr.DataArray, confidence: float) -> xr.Dataset:
     return t_interval(mean, se, trials, confidence)
 
 
-def mean_interval(values: xr.DataArray, confidence: float) -> xr.Dataset:
+def mean_interval(values: xr.DataArray, confidence: float) -> Interval:
     """The mean over `trial`. A proportion gets Wilson's interval, which has width at 0 and 1."""
     found = _sample_interval(values, confidence)
     if not _is_proportion(values):
         return found
-    share, z = found["mean"], special.ndtri(_upper_tail(confidence))
+    share, z = found["mean"], special.ndtri(upper_tail(confidence))
     weight = z * z / found["trials"].where(found["trials"] > 0)
     centre = (share + weight / 2) / (1 + weight)
     reach = (weight * share * (1 - share) + weight**2 / 4) ** 0.5 / (1 + weight)
-    return found.assign(low=(centre - reach).clip(0, share), high=(centre + reach).clip(share, 1))
+    return found | {"low": (centre - reach).clip(0, share), "high": (centre + reach).clip(share, 1)}
 
 
-def difference_interval(first: xr.DataArray, second: xr.DataArray, confidence: float) -> xr.Dataset:
+def difference_interval(first: xr.DataArray, second: xr.DataArray, confidence: float) -> Interval:
     """The mean of `first - second` over the trials that both have finished.
 
     Proportions get Bonett and Price's interval, which adds one win for each side.
@@ -61,5 +64,5 @@ def difference_interval(first: xr.DataArray, second: xr.DataArray, confidence: f
     padded = found["trials"].where(found["trials"] > 0) + 2
     centre = differences.sum("trial") / padded
     discordant = (abs(differences).sum("trial") + 2) / padded
-    reach = special.ndtri(_upper_tail(confidence)) * ((discordant - centre**2) / padded) ** 0.5
-    return found.assign(low=(centre - reach).clip(min=-1), high=(centre + reach).clip(max=1))
+    reach = special.ndtri(upper_tail(confidence)) * ((discordant - centre**2) / padded) ** 0.5
+    return found | {"low": (centre - reach).clip(min=-1), "high": (centre + reach).clip(max=1)}

@@ -101,8 +101,8 @@ def paired(
         trial_values(second, variable, per_step).isel(policy=0, drop=True),
         confidence,
     )
-    columns = {name: found[name] for name in ("trials", "mean", "se", "low", "high")}
-    table = _frame(columns, ["policy", *axes_of(results)]).rename(columns={"mean": "difference"})
+    columns = {"difference" if part == "mean" else part: found[part] for part in found}
+    table = _frame(columns, ["policy", *axes_of(results)])
     losses = loss_sign(variable) * table[["low", "high"]].to_numpy()
     table.insert(0, "versus", versus)
     table["better"] = np.select(

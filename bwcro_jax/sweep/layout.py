@@ -20,7 +20,22 @@ VARIABLES: dict[str, tuple[type, str]] = {
     "events": (np.int64, "events read from the log"),
 }
 CURVED = ("regret", "action_regret", "labels", "reward")
-RESERVED_NAMES = frozenset({"policy", "trial", "point", "step", "horizon", "cost", *VARIABLES})
+# Names that a result or its tables use, which an axis therefore cannot.
+RESERVED_NAMES = frozenset(
+    {
+        "policy",
+        "trial",
+        "point",
+        "step",
+        "horizon",
+        "cost",
+        "trials",
+        "se",
+        "low",
+        "high",
+        *VARIABLES,
+    }
+)
 
 # Assembling and writing a result holds this many copies of it.
 _COPIES = 3

@@ -48,3 +48,11 @@ def test_an_output_that_cannot_be_written_is_one_line(bwcro, spec):
     assert status == 1
     assert errors.startswith("error: ")
     assert "inside" in errors
+
+
+def test_an_axis_called_mean_can_be_tabled_and_plotted(bwcro, spec, tmp_path):
+    env = 'kind = "one_armed", mean = [0.2, 0.8]'
+    spec.write_text(SPEC.replace('kind = "two_armed", gap = 0.0', env) + 'policies.b.kind = "wiw"')
+    assert bwcro("sweep", spec, "--out", tmp_path / "out")[0] == 0
+    assert "0.8" in bwcro("table", tmp_path / "out", "--versus", "b")[1]
+    assert bwcro("plot", tmp_path / "out")[0] == 0

@@ -18,6 +18,9 @@ from bwcro_jax.engine.lanes.registry import ELEMENTWISE, Call, row, rule, stretc
 _LONGEST_UNROLLED = 128
 _TERMS_PER_ITERATION = 32
 
+# A long comparison runs as several chains, since each link of one must wait for the last.
+_CHAINS = 4
+
 _REDUCERS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_sum": lax.add,
     "reduce_prod": lax.mul,
@@ -123,7 +126,14 @@ def _reduce_custom(call: Call) -> Any:
         return call.lanes.evaluate(call.params["jaxpr"], [*left, *right])
 
     # The initial values are the reducer's identity, so they can be left out.
-    return fold(lambda i: [_term(x, 0, i) for x in operands], len(operands[0]), combine)
+    length = len(operands[0])
+    if not _CHAINS**2 <= length <= _LONGEST_UNROLLED:
+        return fold(lambda i: [_term(x, 0, i) for x in operands], length, combine)
+    terms = [[row(x, i) for x in operands] for i in range(length)]
+    running: list[Terms] = list(terms[:_CHAINS])
+    for position in range(_CHAINS, length):
+        running[position % _CHAINS] = combine(running[position % _CHAINS], terms[position])
+    return functools.reduce(combine, running)
 
 
 @rule("argmax", "argmin")

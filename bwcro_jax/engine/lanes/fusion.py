@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Literal, jaxprs_in_params
@@ -32,11 +33,11 @@ _CPU_OPTIONS: dict[str, Any] = {
     ),
 }
 
-_VIEWS = frozenset("broadcast_in_dim reshape squeeze slice transpose iota dynamic_slice".split())
+_VIEWS = frozenset("broadcast_in_dim reshape squeeze slice transpose iota".split())
 _CHEAPER_THAN_A_LOAD = frozenset("eq ne lt le gt ge not convert_element_type real imag".split())
 # A loop that reads through one of these is not vectorised.
 _ALWAYS_STORED = frozenset({"concatenate", "stack", "complex", "gather"})
-_FUSIBLE = _VIEWS | ELEMENTWISE | _ALWAYS_STORED | {"bitcast_convert_type"}
+_FUSIBLE = _VIEWS | ELEMENTWISE | _ALWAYS_STORED | {"bitcast_convert_type", "dynamic_slice"}
 # XLA cannot put a library call, a sort or a scatter inside a native function.
 _NATIVE = _FUSIBLE | frozenset(
     """cond scan while jit dynamic_update_slice reduce_or reduce_and unstack split rev
@@ -52,8 +53,11 @@ class Target(enum.Enum):
     ACCELERATOR = "as XLA sees fit"
 
 
-def compiler_options(platform: str) -> dict[str, Any] | None:
-    return _CPU_OPTIONS if platform == "cpu" else None
+def compiler_options(platform: str, *, unrolled: bool = False) -> dict[str, Any] | None:
+    """Unrolling a native function doubles its compile time, and slows a large one."""
+    if platform != "cpu":
+        return None
+    return _CPU_OPTIONS if unrolled else _CPU_OPTIONS | {"xla_backend_optimization_level": 1}
 
 
 def _primitives(jaxpr: Any) -> Iterator[str]:
@@ -124,13 +128,29 @@ def _shared_values(jaxpr: Any) -> set[Any]:
     return shared
 
 
-def without_recomputation(function: Callable[..., Any], target: Target, *args: Any) -> Any:
-    """`function(*args)`, with each value that several loops read stored once."""
+def _disguised(value: Array, zero: Array) -> Array:
+    """The same value, in a form that LLVM cannot recognise as a load.
+
+    Otherwise it compiles `x = where(hit, new, x)` to a masked store, which on AMD's AVX2 cores
+    makes a whole step three times slower.
+    """
+    if value.dtype not in (np.float32, np.int32, np.uint32, np.float64, np.int64):
+        return value
+    return lax.sub(value, lax.broadcast(zero.astype(value.dtype), value.shape))
+
+
+def without_recomputation(
+    function: Callable[..., Any], target: Target, zero: Array | None, *args: Any
+) -> Any:
+    """`function(*args)`, with each value that several loops read stored once.
+
+    `zero` is a 0 that the compiler cannot know to be one.
+    """
     if target is Target.ACCELERATOR:
         return function(*args)
     traced, outputs = jax.make_jaxpr(function, return_shape=True)(*args)
     jaxpr = open_jaxpr(traced)
-    shared = _shared_values(jaxpr)
+    shared, arguments = _shared_values(jaxpr), {*jaxpr.invars, *jaxpr.constvars}
     values = dict(zip(jaxpr.constvars, traced.consts, strict=True))
     values.update(zip(jaxpr.invars, jax.tree.leaves(args), strict=True))
 
@@ -138,7 +158,12 @@ def without_recomputation(function: Callable[..., Any], target: Target, *args: A
         return atom.val if isinstance(atom, Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
-        results = eqn.primitive.bind(*map(read, eqn.invars), **eqn.params)
+        operands = list(map(read, eqn.invars))
+        if eqn.primitive.name == "select_n" and zero is not None:
+            for position, atom in enumerate(eqn.invars[1:], start=1):
+                if not isinstance(atom, Literal) and atom in arguments:
+                    operands[position] = _disguised(operands[position], zero)
+        results = eqn.primitive.bind(*operands, **eqn.params)
         results = results if eqn.primitive.multiple_results else [results]
         for variable, result in zip(eqn.outvars, results, strict=True):
             values[variable] = store(result, target) if variable in shared else result

@@ -63,9 +63,8 @@ def _flat_positions(index: Array) -> Array:
 
 def _gather_element(value: Array, index: Array) -> Array:
     positions = _flat_positions(jnp.clip(index, 0, len(value) - 1))
-    return (
-        value.reshape(-1).at[positions].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    )
+    flat = value.reshape(-1)
+    return flat.at[positions].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @rule(*_SCATTERS)
@@ -95,7 +94,24 @@ def _scatter(call: Call) -> Any:
 
 def _scatter_element(call: Call) -> Array:
     value, index = call.wide(0), call.wide(1)[0]
+    if call.lanes.is_native:
+        return _write_lane_by_lane(call, value, index)
     # Out-of-range indices stay out of range, and are dropped, without overflowing.
     positions = _flat_positions(jnp.clip(index, -1, len(value)))[:, None]
     flat: Array = call.bind(value.reshape(-1), positions, call.wide(2), indices_are_sorted=False)
     return flat.reshape(value.shape)
+
+
+def _write_lane_by_lane(call: Call, value: Array, index: Array) -> Array:
+    """A scatter as a loop, which unlike a scatter can be part of a native function."""
+    combine = _SCATTERS[call.eqn.primitive.name]
+    # As unsigned, a negative index is past the end too. Slicing clamps it, and it is dropped.
+    columns = (index.astype(jnp.uint32)[None], call.wide(2)[None])
+
+    def write(lane: Array, value: Array) -> Array:
+        at, new = (lax.dynamic_slice(x, (jnp.uint32(0), lane), (1, 1)) for x in columns)
+        old = lax.dynamic_slice(value, (at[0, 0], lane), (1, 1))
+        kept = lax.select(at < len(value), combine(old, new), old)
+        return lax.dynamic_update_slice(value, kept, (at[0, 0], lane))
+
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(call.lanes.width), write, value)

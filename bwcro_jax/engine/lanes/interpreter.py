@@ -78,19 +78,24 @@ def depends_on(function: Callable[[Any, Any], Any], fixed: Any, varying: Any) ->
 
 @dataclasses.dataclass(frozen=True)
 class Lanes:
-    """A batch of `width` trials."""
+    """A batch of `width` trials. `zero`, a 0 computed at run time, lets `fusion` do better."""
 
     width: int
     target: Target
+    zero: jax.Array | None = None
 
     @property
     def may_branch(self) -> bool:
         """Whether a `cond` may skip a branch. An accelerator would stall on each such test."""
         return self.target is not Target.ACCELERATOR
 
+    @property
+    def is_native(self) -> bool:
+        return self.target is Target.NATIVE
+
     def fuse(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a loop's body, already written across lanes, so that it computes nothing twice."""
-        return without_recomputation(function, self.target, *args)
+        return without_recomputation(function, self.target, self.zero, *args)
 
     def map(self, function: Callable[..., Any], *args: Any) -> Any:
         """Apply a one-trial function. Every output gets a lane axis."""

@@ -34,7 +34,9 @@ def _rise(run: Reading, before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
     # Curves keep no trials to pair. Both sides share their draws, so the interval errs wide.
     se = (before["reward_curve_se"] ** 2 + after["reward_curve_se"] ** 2) ** 0.5
     trials = xr.DataArray(run.results.sizes["trial"])
-    return t_interval(after["reward_curve"] - before["reward_curve"], se, trials, CONFIDENCE)
+    return xr.Dataset(
+        t_interval(after["reward_curve"] - before["reward_curve"], se, trials, CONFIDENCE)
+    )
 
 
 @claim("§5.3", "figure5", "DMR earns as much as the skyline, though it pays for its labels.")

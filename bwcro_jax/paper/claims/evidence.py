@@ -52,7 +52,7 @@ class Reading:
 
 
 def mean(values: xr.DataArray) -> xr.Dataset:
-    return mean_interval(values.rename(None), CONFIDENCE)
+    return xr.Dataset(mean_interval(values.rename(None), CONFIDENCE))
 
 
 def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.Dataset:
@@ -61,7 +61,7 @@ def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.Dataset:
     scale = scale.where(scale > 0)
     estimate = top.mean("trial") / scale
     error = mean((top - estimate * bottom) / scale)
-    return t_interval(estimate, error["se"], error["trials"], CONFIDENCE)
+    return xr.Dataset(t_interval(estimate, error["se"], error["trials"], CONFIDENCE))
 
 
 def end(values: xr.DataArray, axis: str, which: Literal["least", "most"]) -> xr.DataArray:

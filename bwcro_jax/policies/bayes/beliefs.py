@@ -72,7 +72,7 @@ class BayesianPolicy(ArmPolicy):
         """An arm with no evidence at all, as under a flat prior, has a mean of −∞."""
         total, weight = self.evidence(problem)
         count = state.count.astype(float)
-        total, weight = total + (count * state.mean + state.residual), weight + count
+        total, weight = total + state.total, weight + count
         return Beliefs(jnp.where(weight > 0, total / weight, -jnp.inf), weight)
 
     def greedy(self, state: ArmStats, obs: Obs) -> Array:

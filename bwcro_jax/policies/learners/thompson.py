@@ -44,7 +44,7 @@ class Thompson(ArmPolicy):
     def _posterior(self, state: ArmStats, problem: Problem) -> tuple[Array, Array]:
         """Each arm's Beta parameters. A reward between 0 and 1 is that fraction of a success."""
         counts = state.count.astype(float)
-        successes = jnp.clip(counts * state.mean + state.residual, 0, counts)
+        successes = jnp.clip(state.total, 0, counts)
         a = problem.prior_a if self.prior_a is None else self.prior_a
         b = problem.prior_b if self.prior_b is None else self.prior_b
         return a + successes, b + (counts - successes)
