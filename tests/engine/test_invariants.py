@@ -158,21 +158,27 @@ def test_float64_on_request_leaves_jax_as_it_was():
     assert not jax.config.jax_enable_x64
 
 
-@pytest.mark.parametrize(
-    ("env", "policy"),
-    [
-        (bw.envs.TwoArmed(gap=0.3), POLICIES["doubling"]),
-        (bw.envs.Linear(arms=3, dim=3), "linear_dmr"),
-    ],
-)
-def test_float32_makes_the_decisions_of_float64(env, policy):
+def test_float32_makes_the_decisions_of_float64_with_k_arms():
     single, double = (
-        bw.run(env=env, policies=[policy], horizon=700, cost=0.3, trials=200, precision=width)
+        two_armed(POLICIES["doubling"], trials=200, precision=width)
         for width in ("float32", "float64")
     )
-    if isinstance(env, bw.envs.Linear):
-        np.testing.assert_allclose(np.median(abs(single.reward - double.reward)), 0, atol=1e-3)
-    assert (single.labels == double.labels).mean() > 0.9
+    assert (single.labels == double.labels).mean() > 0.98
+
+
+def test_float32_makes_the_decisions_of_float64_with_contexts():
+    def decisions(trial, precision):
+        env = bw.envs.Linear(arms=3, dim=3)
+        steps = bw.trace(
+            "linear_dmr", env, horizon=1500, cost=0.3, trial=trial, precision=precision
+        )
+        return np.stack([steps.action, steps.label], axis=1)
+
+    pairs = [(decisions(trial, "float32"), decisions(trial, "float64")) for trial in range(40)]
+    # On step 1 all unit contexts tie exactly, so rounding picks the arm.
+    agreed = [(single == double).all() for single, double in pairs if single[0, 0] == double[0, 0]]
+    assert len(agreed) >= 10
+    assert np.mean(agreed) >= 0.9
 
 
 def test_a_20_by_20_grid_and_then_another_trace_a_policy_once():
