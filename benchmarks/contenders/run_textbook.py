@@ -48,8 +48,9 @@ def _on_sphere(key: Array, *shape: int) -> Array:
 
 def _dmr_labels(workload: Workload, t: Array, sigma: Array, grown: Array, labels: Array) -> Array:
     betas, remaining = jnp.asarray(workload.betas), workload.horizon - t
-    now = jnp.sqrt(betas[t] / jnp.linalg.eigvalsh(sigma)[0])
-    then = jnp.sqrt(betas[t + 1] / jnp.linalg.eigvalsh(grown)[0])
+    # In one call, because two batched LAPACK calls side by side deadlock XLA on two cores.
+    smallest = jnp.linalg.eigvalsh(jnp.stack([sigma, grown]))[:, 0]
+    now, then = jnp.sqrt(betas[t] / smallest[0]), jnp.sqrt(betas[t + 1] / smallest[1])
     warm_up = remaining * now > workload.cost * (workload.dim - labels)
     return jnp.where(labels < workload.dim, warm_up, remaining * (now - then) > workload.cost)
 
