@@ -3,9 +3,11 @@
 import dataclasses
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest import mock
 
 from benchmarks.race import Entry, Timing, race
 from benchmarks.workloads import FIRST_SWEEP, WORKLOADS
@@ -59,19 +61,27 @@ def commitment(run: Race) -> Iterator[Check]:
 
 
 def checkpoints(run: Race) -> Iterator[Check]:
-    (probe,) = run({"probe": Entry("bwcro_jax", WORKLOADS["UCB, k = 2"])}, 2).values()
-    trials = int(probe.trials * 60 / probe.median)
-    with tempfile.TemporaryDirectory() as folder:
-        entries = {
-            "bare": _ours(trials, 10**4),
-            "saved": _ours(trials, 10**4, out=folder, overwrite=True),
-        }
-        bare, saved = run(entries, 2).values()
-    yield Check(
-        f"a {bare.median:.0f} s sweep with checkpoints, over one without",
-        saved.median / bare.median,
-        1.05,
-    )
+    """Times the writes themselves: two one-minute runs differ by more than the writes take."""
+    from benchmarks.contenders.run_bwcro_jax import sweep
+    from bwcro_jax.sweep.store import Store
+
+    def seconds(function: Callable[..., object], *args: Any, **keys: Any) -> float:
+        began = time.perf_counter()
+        function(*args, **keys)
+        return time.perf_counter() - began
+
+    workload, writes = WORKLOADS["UCB, k = 2"], []
+
+    def timed(write: Callable[..., None]) -> Callable[..., None]:
+        return lambda *args: writes.append(seconds(write, *args))
+
+    sweep(workload, 1)
+    trials = int(32768 * 60 / seconds(sweep, workload, 32768))
+    saves = {name: timed(getattr(Store, name)) for name in ("save_shard", "save_result")}
+    with tempfile.TemporaryDirectory() as folder, mock.patch.multiple(Store, **saves):  # type: ignore[call-overload]
+        total = seconds(sweep, workload, trials, out=folder)
+    what = f"share of a {total:.0f} s sweep spent on its {len(writes)} checkpoints"
+    yield Check(what, sum(writes) / total, 0.05)
 
 
 CHECKS = {check.__name__: check for check in (growth, first_compile, commitment, checkpoints)}
