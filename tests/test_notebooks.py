@@ -43,7 +43,7 @@ def execute(notebook, folder):
     kernels = KernelSpecManager(kernel_dirs=[])
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=kernels, ip="127.0.0.1")
     environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
-    NotebookClient(notebook, manager, timeout=900).execute(
+    NotebookClient(notebook, manager, timeout=240).execute(
         cwd=str(folder), env=environment | {"IPYTHONDIR": str(folder)}, cleanup_kc=True
     )
 
