@@ -9,11 +9,10 @@ if TYPE_CHECKING:
     from bwcro_jax import envs, plots, policies, stats, theory
     from bwcro_jax.agent import Agent
     from bwcro_jax.core import Env, Obs, Policy, Problem, Round, static
+    from bwcro_jax.debug import check_policy, trace
     from bwcro_jax.planning import plan
-    from bwcro_jax.sweep.checking import check_policy
     from bwcro_jax.sweep.run import run
     from bwcro_jax.sweep.store import load
-    from bwcro_jax.sweep.tracing import trace
 
 __version__ = "0.1.0"
 
@@ -28,10 +27,10 @@ _HOMES = {
     "static": "core",
     "Agent": "agent",
     "plan": "planning",
-    "check_policy": "sweep.checking",
+    "check_policy": "debug",
     "load": "sweep.store",
     "run": "sweep.run",
-    "trace": "sweep.tracing",
+    "trace": "debug",
 }
 
 __all__ = [

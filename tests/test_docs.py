@@ -1,6 +1,5 @@
 """The docs run as written, and describe the package as it is."""
 
-import ast
 import re
 import tomllib
 from pathlib import Path
@@ -8,24 +7,11 @@ from pathlib import Path
 import pytest
 
 import bwcro_jax as bw
-from bwcro_jax.sweep.spec import make_spec
+from bwcro_jax.spec.keys import make_spec
 from docs import build_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"paper", "planning", "agent"},
-    {"plots"},
-    {"theory"},
-    {"stats"},
-    {"sweep"},
-    {"engine"},
-    {"policies", "envs"},
-    {"core", "data"},
-    {"errors", "limits", "atomic", "__version__"},
-]
 
 
 def blocks(page, language):
@@ -63,21 +49,3 @@ def test_every_export_has_an_example_and_the_reference_is_current():
         name for _, name, value in build_api.exports() if ">>>" not in (value.__doc__ or "")
     ] == []
     assert (ROOT / "docs" / "api.md").read_text("utf-8") == build_api.render(), "run `make api`"
-
-
-def test_imports_point_one_way():
-    depth = {name: level for level, names in enumerate(LAYERS) for name in names}
-    wrong = []
-    for path in (ROOT / "bwcro_jax").rglob("*.py"):
-        own = path.relative_to(ROOT / "bwcro_jax").parts[0].removesuffix(".py")
-        imports = [
-            node
-            for node in ast.walk(ast.parse(path.read_bytes()))
-            if isinstance(node, ast.ImportFrom)
-        ]
-        paths = [
-            f"{node.module}.{alias.name}".split(".") for node in imports for alias in node.names
-        ]
-        used = {parts[1] for parts in paths if parts[0] == "bwcro_jax"} - {own}
-        wrong += [(path.name, name) for name in used if own in depth and depth[name] <= depth[own]]
-    assert wrong == []

@@ -2,23 +2,14 @@
 
 import reprlib
 from collections.abc import Iterator
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
-from annotated_types import Interval
 from jax import Array
 
-from bwcro_jax.core import Env, InputError, Positive, Problem, Round
-from bwcro_jax.limits import MAX_ARMS, MAX_DIM, MAX_MAGNITUDE
-from bwcro_jax.sweep.components import axes_in, build
-from bwcro_jax.sweep.values import checked_scalar
-
-_RANGES: dict[str, Any] = {
-    "arms": Annotated[int, Interval(ge=1, le=MAX_ARMS)],
-    "dim": Annotated[int, Interval(ge=0, le=MAX_DIM)],
-    **dict.fromkeys(("noise_var", "context_bound", "weight_bound", "prior_a", "prior_b"), Positive),
-}
+from bwcro_jax.core import Env, InputError, Problem, Round
+from bwcro_jax.limits import MAX_MAGNITUDE
 
 
 class Outside(Env):
@@ -34,22 +25,6 @@ class Outside(Env):
 
     def examples(self) -> Iterator[NoReturn]:
         raise InputError("the policy is fitted to a whole data set, and an agent has none")
-
-
-def checked_problem(given: Problem | Env) -> Problem:
-    if not isinstance(given, Problem | Env):
-        raise InputError(
-            f"should be a bwcro_jax.Problem, such as Problem(arms=2), or an environment, "
-            f"not {reprlib.repr(given)}"
-        )
-    built = build(given, Env) if isinstance(given, Env) else build(given, Problem)
-    for axis in axes_in(built):
-        raise InputError(f"{axis.name} is a list, but only a sweep has grid axes; give one value")
-    if isinstance(built, Env):
-        return checked_problem(built.load().problem())
-    for name, annotation in _RANGES.items():
-        checked_scalar(name, getattr(built, name), annotation)
-    return built
 
 
 def _numbers(name: str, given: Any, shape: tuple[int, ...], wanted: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bwcro_jax import __version__
 from bwcro_jax.agent import files, stepping
-from bwcro_jax.agent.inputs import Outside, checked_contexts, checked_problem, checked_reward
+from bwcro_jax.agent.inputs import Outside, checked_contexts, checked_reward
 from bwcro_jax.agent.saved_policy import saved_policy
 from bwcro_jax.core import Env, InputError, Policy, Problem
 from bwcro_jax.core.component import overriding
@@ -18,12 +18,11 @@ from bwcro_jax.engine.job import Precision, numerics, stack_cells
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_HORIZON
-from bwcro_jax.sweep.components import PolicyLike, build
-from bwcro_jax.sweep.grid import prepared
-from bwcro_jax.sweep.identity import describe
-from bwcro_jax.sweep.spec import TrialNumber
-from bwcro_jax.sweep.tracing import single_cell
-from bwcro_jax.sweep.values import checked_scalar
+from bwcro_jax.spec.cell import checked_problem, single_cell
+from bwcro_jax.spec.components import PolicyLike, build
+from bwcro_jax.spec.identity import describe
+from bwcro_jax.spec.keys import TrialNumber
+from bwcro_jax.spec.values import checked_scalar
 
 _OPTIONS = ("horizon", "cost", "seed", "trial", "precision")
 
@@ -79,7 +78,7 @@ class Agent:
         with naming("problem"):
             self._problem = checked_problem(problem)
         self._policy = build(policy, Policy)
-        grid = single_cell(
+        cell = single_cell(
             {"kind": "doubling", "base": policy} if horizon is None else policy,
             env=Outside(told=self._problem),
             horizon=MAX_HORIZON if horizon is None else horizon,
@@ -87,8 +86,8 @@ class Agent:
             seed=seed,
             precision=precision,
         )
-        setting = prepared(grid.setting(grid.groups[0].policy, 0))
-        seed, trial = grid.spec.seed, checked_scalar("trial", trial, TrialNumber)
+        setting = cell.setting
+        seed, trial = cell.spec.seed, checked_scalar("trial", trial, TrialNumber)
         values = (
             None if horizon is None else setting.horizon,
             setting.cost,

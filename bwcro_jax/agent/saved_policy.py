@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bwcro_jax.core import InputError, Policy
-from bwcro_jax.sweep.components import PolicyLike, build
-from bwcro_jax.sweep.identity import describe
+from bwcro_jax.spec.components import PolicyLike, build
+from bwcro_jax.spec.identity import describe
 
 
 def _entries(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:

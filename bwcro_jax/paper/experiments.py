@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bwcro_jax.errors import InputError, unknown
-from bwcro_jax.sweep.spec import read_table
+from bwcro_jax.spec.keys import read_table
 
 # Ends the label of a policy's twin, which follows the paper to the letter.
 PRINTED = " (printed)"

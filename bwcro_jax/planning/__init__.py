@@ -8,7 +8,7 @@ from annotated_types import Interval
 from bwcro_jax.planning.advice import Plan
 from bwcro_jax.planning.question import ask
 from bwcro_jax.planning.simulation import affordable_trials, simulate
-from bwcro_jax.sweep.values import checked_scalar
+from bwcro_jax.spec.values import checked_scalar
 
 __all__ = ["plan"]
 

@@ -11,8 +11,8 @@ from annotated_types import Interval, Len
 from bwcro_jax.core import InputError, NonNegative, Positive, Problem
 from bwcro_jax.limits import MAX_MAGNITUDE, MIN_POSITIVE
 from bwcro_jax.policies.bayes import VoI
-from bwcro_jax.sweep.spec import Horizon
-from bwcro_jax.sweep.values import checked_scalar
+from bwcro_jax.spec.keys import Horizon
+from bwcro_jax.spec.values import checked_scalar
 
 MAX_ARMS = 200
 # Arms times the longest run of labels, which is simulated one step at a time.

@@ -1,1 +1,1 @@
-"""From a spec to a grid, to shards, to a result: validation, storage, resuming and executors."""
+"""A sweep goes once from a grid, to tasks, to executors, to the store. `run.py` joins them."""

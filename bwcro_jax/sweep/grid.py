@@ -1,31 +1,28 @@
 """Expands a spec into cells, checks each, and groups those that can share a batch."""
 
 import dataclasses
-import itertools
 import math
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import jax
 import numpy as np
 
-from bwcro_jax import limits
-from bwcro_jax.core import Env, InputError, LoggedEnv, Policy, Problem
-from bwcro_jax.core.component import AnyComponent, overriding, with_fields
+from bwcro_jax.archive import Json
+from bwcro_jax.core import Env, LoggedEnv, Problem
+from bwcro_jax.core.component import overriding
 from bwcro_jax.engine.contract import checked_lane_bytes
 from bwcro_jax.engine.trial import Setting
 from bwcro_jax.errors import naming
-from bwcro_jax.sweep.components import axes_in, map_axes, map_parts
-from bwcro_jax.sweep.identity import describe_data
-from bwcro_jax.sweep.layout import Layout
-from bwcro_jax.sweep.spec import Spec
-from bwcro_jax.sweep.values import Axis
+from bwcro_jax.spec.axes import Point, axes_in, bound, points
+from bwcro_jax.spec.cell import loaded, prepared, problem_of, setting_at
+from bwcro_jax.spec.components import AnyPolicy
+from bwcro_jax.spec.identity import describe_data
+from bwcro_jax.spec.keys import Spec
+from bwcro_jax.spec.values import Axis
+from bwcro_jax.sweep.store.layout import Layout
 
 # Preparing may refuse a cell, which is best known early, but its tables can be large.
 _PREPARED_AHEAD = 64
-
-Cell = dict[str, Any]  # a value for each of some axes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,56 +35,6 @@ class Group:
     lane_bytes: int
 
 
-def _cells(axes: list[Axis]) -> Iterator[Cell]:
-    names = [axis.name for axis in axes]
-    for values in itertools.product(*(axis.values for axis in axes)):
-        yield dict(zip(names, values, strict=True))
-
-
-def _at(value: Any, cell: Cell) -> Any:
-    return cell[value.name] if isinstance(value, Axis) else value
-
-
-def _bound(component: AnyComponent, cell: Cell) -> AnyComponent:
-    return map_axes(component, lambda axis: cell[axis.name])
-
-
-def _loaded(env: Env, folder: Path) -> Env:
-    path = getattr(env, "path", None)
-    if isinstance(path, str):
-        env = with_fields(env, path=str(folder / Path(path).expanduser()))
-    elif isinstance(path, tuple):
-        env = with_fields(env, path=tuple(str(folder / Path(p).expanduser()) for p in path))
-    return env.load()
-
-
-def _checked_problem(env: Env) -> Problem:
-    try:
-        problem = env.problem()
-    except NotImplementedError as error:
-        raise InputError(str(error)) from None
-    if not isinstance(problem, Problem):
-        raise InputError("its `problem` must return a bwcro_jax.Problem")
-    for name, size, low, high in (
-        ("arms", problem.arms, 1, limits.MAX_ARMS),
-        ("dim", problem.dim, 0, limits.MAX_DIM),
-        ("arms × dim", problem.arms * problem.dim, 0, limits.MAX_CONTEXT_SIZE),
-    ):
-        if not low <= size <= high:
-            raise InputError(f"{name} = {size:,} is outside the limits of {low} to {high:,}")
-    return problem
-
-
-def prepared(setting: Setting) -> Setting:
-    """The setting with its policy, and each policy inside it, fitted and solved on the host."""
-    env, problem = setting.env, setting.env.problem()
-
-    def prepare(policy: Policy[Any]) -> Policy[Any]:
-        return policy.study(env.examples).prepare(problem, setting.cost, setting.horizon)
-
-    return setting._replace(policy=map_parts(setting.policy, prepare))
-
-
 class Grid:
     """A spec with its data loaded. Making one refuses whatever can be refused without compiling."""
 
@@ -98,17 +45,19 @@ class Grid:
         self._reads_data = overriding(spec.env, "load")
         with naming("env"):
             self._envs = {
-                tuple(cell.values()): _loaded(_bound(spec.env, cell), spec.folder)
-                for cell in _cells(self._env_axes)
+                tuple(cell.values()): loaded(bound(spec.env, cell), spec.folder)
+                for cell in points(self._env_axes)
             }
-            self.layout = self._layout([_checked_problem(env) for env in self._envs.values()])
+            self.layout = self._layout([problem_of(env) for env in self._envs.values()])
         self.layout.check_fits_in_memory()
         with naming("env"):
-            for cell in _cells(spec.common_axes):
-                self._env_at(cell).check(_at(spec.cost, cell), _at(spec.horizon, cell))
-        self.groups = [group for label in spec.policies for group in self._groups_of(label)]
+            for cell in points(spec.common_axes):
+                self._env_at(cell).check(*spec.cost_and_horizon(cell))
+        self.groups = [
+            group for policy_name in spec.policies for group in self._groups_of(policy_name)
+        ]
 
-    def _env_at(self, cell: Cell) -> Env:
+    def _env_at(self, cell: Point) -> Env:
         return self._envs[tuple(cell[axis.name] for axis in self._env_axes)]
 
     def _layout(self, problems: list[Problem]) -> Layout:
@@ -120,9 +69,9 @@ class Grid:
             if all(problem.fixed_arms and not problem.dim for problem in problems):
                 variables.append("ended_on_best")
         policies, axes = {}, spec.axes
-        for label, policy in spec.policies.items():
+        for policy_name, policy in spec.policies.items():
             own = {axis.name for axis in (*spec.common_axes, *axes_in(policy))}
-            policies[label] = [name for name in axes if name in own]
+            policies[policy_name] = [axis for axis in axes if axis in own]
         fixed = {"horizon": spec.horizon, "cost": spec.cost}
         return Layout(
             policies=policies,
@@ -134,22 +83,23 @@ class Grid:
             curve_spacing=spec.curve_spacing,
         )
 
-    def data_reports(self) -> list[dict[str, Any]]:
+    def data_reports(self) -> list[Json]:
         """What was read, for each distinct environment. Empty if it reads no data."""
         return list(map(describe_data, self._envs.values())) if self._reads_data else []
 
-    def setting(self, label: str, index: int) -> Setting:
+    def setting(self, policy_name: str, index: int) -> Setting:
         """The policy, environment, cost and horizon of one cell of a policy's grid."""
-        names, spec = self.layout.policies[label], self.spec
-        positions = np.unravel_index(index, self.layout.grid_shape(label))
+        names, spec = self.layout.policies[policy_name], self.spec
+        positions = np.unravel_index(index, self.layout.grid_shape(policy_name))
         cell = {name: self.layout.axes[name][i] for name, i in zip(names, positions, strict=True)}
-        policy = _bound(spec.policies[label], cell)
-        return Setting(policy, self._env_at(cell), _at(spec.cost, cell), _at(spec.horizon, cell))
+        return setting_at(spec, spec.policies[policy_name], self._env_at(cell), cell)
 
-    def prepared_setting(self, label: str, index: int) -> Setting:
-        return self._prepared.get((label, index)) or prepared(self.setting(label, index))
+    def prepared_setting(self, policy_name: str, index: int) -> Setting:
+        return self._prepared.get((policy_name, index)) or prepared(
+            self.setting(policy_name, index)
+        )
 
-    def _splitting_axes(self, policy: Policy[Any]) -> set[str]:
+    def _splitting_axes(self, policy: AnyPolicy) -> set[str]:
         """The axes along which cells cannot share a batch."""
         axes = (*self.spec.common_axes, *axes_in(policy))
         if overriding(policy, "prepare") or overriding(policy, "study"):
@@ -157,23 +107,23 @@ class Grid:
         separately_loaded = self._env_axes if self._reads_data else []
         return {axis.name for axis in axes if axis.static or axis in separately_loaded}
 
-    def _groups_of(self, label: str) -> Iterator[Group]:
-        names, shape = self.layout.policies[label], self.layout.grid_shape(label)
-        splitting = self._splitting_axes(self.spec.policies[label])
+    def _groups_of(self, policy_name: str) -> Iterator[Group]:
+        names, shape = self.layout.policies[policy_name], self.layout.grid_shape(policy_name)
+        splitting = self._splitting_axes(self.spec.policies[policy_name])
         outer = [position for position, name in enumerate(names) if name in splitting]
         indices = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), outer, range(len(outer)))
-        sizes: dict[Any, int] = {}
-        with naming(f"policies.{label}"):
+        sizes: dict[Hashable, int] = {}
+        with naming(f"policies.{policy_name}"):
             for cells in indices.reshape(math.prod(shape[i] for i in outer), -1):
                 for index in cells:
-                    setting = self.setting(label, index)
+                    setting = self.setting(policy_name, index)
                     setting.policy.check(setting.env.problem())
                 if len(self._prepared) < _PREPARED_AHEAD:
-                    self._prepared[label, index] = prepared(setting)
+                    self._prepared[policy_name, index] = prepared(setting)
                 leaves, structure = jax.tree.flatten(setting)
                 shapes = (structure, *map(np.shape, leaves))
                 if shapes not in sizes:
                     sizes[shapes] = checked_lane_bytes(
-                        self.prepared_setting(label, index), self.spec.precision
+                        self.prepared_setting(policy_name, index), self.spec.precision
                     )
-                yield Group(label, cells, setting.horizon, sizes[shapes])
+                yield Group(policy_name, cells, setting.horizon, sizes[shapes])

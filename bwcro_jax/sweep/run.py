@@ -16,15 +16,15 @@ from numpy.typing import ArrayLike
 
 from bwcro_jax import __version__
 from bwcro_jax.engine.job import Precision
-from bwcro_jax.sweep.assembly import Assembly
-from bwcro_jax.sweep.components import EnvLike, PolicyLike
-from bwcro_jax.sweep.execution import make_executor, progress_bar, run_unfinished
-from bwcro_jax.sweep.files import Manifest
+from bwcro_jax.spec.components import EnvLike, PolicyLike
+from bwcro_jax.spec.identity import describe_spec
+from bwcro_jax.spec.keys import make_spec, read_table
+from bwcro_jax.spec.values import checked_scalar
+from bwcro_jax.sweep.executors import make_executor, progress_bar, run_unfinished
 from bwcro_jax.sweep.grid import Grid
-from bwcro_jax.sweep.identity import describe_spec
-from bwcro_jax.sweep.spec import make_spec, read_table
 from bwcro_jax.sweep.store import claim
-from bwcro_jax.sweep.values import checked_scalar
+from bwcro_jax.sweep.store.assembly import Assembly
+from bwcro_jax.sweep.store.files import Manifest
 
 _Workers = Annotated[int, Interval(ge=1, le=4096)] | None
 

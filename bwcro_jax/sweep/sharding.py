@@ -9,7 +9,7 @@ import numpy as np
 from bwcro_jax.engine.job import Job, stack_cells
 from bwcro_jax.errors import naming
 from bwcro_jax.sweep.grid import Grid, Group
-from bwcro_jax.sweep.task import Task
+from bwcro_jax.sweep.tasks import Task
 
 # A shard is the work that a kill can lose. This many steps × bytes take some seconds on a core.
 _SHARD_WORK = 2**38
@@ -77,10 +77,10 @@ def unfinished_tasks(
 ) -> Iterator[Task]:
     """Policies take turns, so that they compile side by side and a partial result compares them."""
 
-    def of_policy(label: str) -> Iterator[Task]:
+    def of_policy(name: str) -> Iterator[Task]:
         for group in grid.groups:
-            if group.policy == label:
-                yield from _tasks_of(grid, group, finished[label], machine)
+            if group.policy == name:
+                yield from _tasks_of(grid, group, finished[name], machine)
 
     turns = itertools.zip_longest(*map(of_policy, grid.spec.policies))
     return (task for turn in turns for task in turn if task is not None)

@@ -12,8 +12,7 @@ from bwcro_jax.engine import tiling
 from bwcro_jax.engine.job import numerics, stack_cells
 from bwcro_jax.engine.lanes import Target
 from bwcro_jax.engine.program import capacity_on, kernels
-from bwcro_jax.sweep.grid import prepared
-from bwcro_jax.sweep.tracing import single_cell
+from bwcro_jax.spec.cell import single_cell
 
 FEATURES = np.random.default_rng(0).normal(size=(40, 3))
 ENVS = (
@@ -38,8 +37,8 @@ def first_fitting(policy):
 
 
 def cuda_text(policy):
-    grid = first_fitting(policy)
-    setting = stack_cells([prepared(grid.setting("policy", 0))], "float32")
+    cell = first_fitting(policy)
+    setting = stack_cells([cell.setting], "float32")
     with numerics("float32"):
         exports = [
             jax.export.export(function, platforms=["cuda"])(*arguments)

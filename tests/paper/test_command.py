@@ -4,7 +4,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.paper.experiments import EXPERIMENTS, SPECS, chosen
 from bwcro_jax.paper.figures import FIGURES
-from bwcro_jax.sweep.spec import make_spec
+from bwcro_jax.spec.keys import make_spec
 
 
 def test_every_spec_file_is_an_experiment_with_a_figure():

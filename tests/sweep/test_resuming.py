@@ -16,8 +16,8 @@ import pytest
 import xarray as xr
 
 import bwcro_jax as bw
-from bwcro_jax.sweep import files
-from bwcro_jax.sweep.task import Task
+from bwcro_jax.sweep.store import files
+from bwcro_jax.sweep.tasks import Task
 
 SPEC = {
     "trials": 300,

@@ -1,47 +1,12 @@
 """A user's own policy and environment: running them, and being told what is wrong."""
 
 import textwrap
-from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import bwcro_jax as bw
-
-
-class EpsilonGreedy(bw.Policy):
-    epsilon: float = 0.1
-
-    def init(self, problem):
-        return {"count": jnp.zeros(problem.arms), "total": jnp.zeros(problem.arms)}
-
-    def step(self, state, key, obs):
-        coin, die = jax.random.split(key)
-        explore = jax.random.uniform(coin) < self.epsilon
-        best = obs.argmax(state["total"] / jnp.maximum(state["count"], 1))
-        return (
-            state,
-            jnp.where(explore, jax.random.randint(die, (), 0, obs.problem.arms), best),
-            explore,
-        )
-
-    def update(self, state, action, reward):
-        return {
-            "count": state["count"].at[action].add(1),
-            "total": state["total"].at[action].add(reward),
-        }
-
-
-class Switching(bw.Env):
-    at: int = 10
-
-    def problem(self):
-        return bw.Problem(arms=2)
-
-    def round(self, instance, t, noise):
-        return bw.Round(jnp.where(t <= self.at, jnp.array([1.0, 0.0]), jnp.array([0.0, 1.0])))
+from tests.own_parts import EpsilonGreedy, Switching
 
 
 class Stubborn(EpsilonGreedy):
@@ -52,10 +17,6 @@ class Stubborn(EpsilonGreedy):
 
     def committed(self, state, obs):
         return True
-
-
-def variant(**methods):
-    return type("Variant", (EpsilonGreedy,), methods)()
 
 
 def test_a_users_policy_sweeps_over_its_own_parameter():
@@ -102,61 +63,6 @@ def test_a_spec_file_names_a_policy_beside_it(tmp_path):
     assert bw.run(tmp_path / "spec.toml").regret.values.ravel().tolist() == [4, 0]
 
 
-@pytest.mark.parametrize(
-    "policy", [EpsilonGreedy(), bw.policies.Doubling(base=bw.policies.DMR()), "one_armed_wiw"]
-)
-def test_a_sound_policy_has_no_faults(policy):
-    assert bw.check_policy(policy) == []
-
-
-class WithFunction(EpsilonGreedy):
-    schedule: Callable = abs
-
-
-FAULTY = {
-    "must define step": type("Bare", (bw.Policy,), {"init": lambda self, problem: ()})(),
-    "three values": variant(step=lambda self, state, key, obs: (0, True)),
-    "traced value in an `if`": variant(
-        step=lambda self, state, key, obs: (state, 0 if obs.t < 5 else 1, True)
-    ),
-    "one bool as its label, not float32": variant(
-        step=lambda self, state, key, obs: (state, 0, obs.cost)
-    ),
-    "one integer as its action, not int32[3]": variant(
-        step=lambda self, state, key, obs: (state, obs.priority, True)
-    ),
-    "`update` turns state['count'] from float32[3] into float32[]": variant(
-        update=lambda self, state, action, reward: state | {"count": reward}
-    ),
-    "`update` returns the state None": variant(update=lambda self, state, action, reward: None),
-    "`update` raised KeyError": variant(update=lambda self, state, action, reward: state["typo"]),
-    "cannot be traced": WithFunction(),
-    "step 3 plays arm 3, but the arms are 0 to 2": variant(
-        step=lambda self, state, key, obs: (state, obs.t, True)
-    ),
-    "state['total'] holds NaN after step 1": variant(
-        step=lambda self, state, key, obs: (
-            state | {"total": state["total"] / state["count"]},
-            obs.priority[0],
-            True,
-        )
-    ),
-    "not pure": variant(
-        step=lambda self, state, key, obs: (state, obs.priority[0], bool(np.random.rand() < 2))
-    ),
-    "`committed` is true on step": variant(committed=lambda self, state, obs: True),
-    "always plays arm 0": variant(
-        step=lambda self, state, key, obs: (state, jnp.argmax(state["total"]), True)
-    ),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTY)
-def test_check_policy_names_the_fault(fault):
-    (found,) = bw.check_policy(FAULTY[fault])
-    assert fault in found
-
-
 def test_an_environment_that_contradicts_its_problem_is_refused():
     class Mismatched(Switching):
         def problem(self):
@@ -164,8 +70,3 @@ def test_an_environment_that_contradicts_its_problem_is_refused():
 
     with pytest.raises(bw.InputError, match=r"means of shape \(2,\).*arms = 3"):
         bw.run(env=Mismatched(), policies="ucb", horizon=5, cost=1)
-
-
-def test_a_trace_takes_one_cell():
-    with pytest.raises(bw.InputError, match="cost is a list"):
-        bw.trace("ucb", Switching(), horizon=5, cost=[1, 2])

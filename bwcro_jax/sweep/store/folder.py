@@ -12,10 +12,10 @@ import xarray as xr
 
 from bwcro_jax.atomic import PARTIAL_SUFFIX
 from bwcro_jax.errors import InputError
-from bwcro_jax.sweep import files
-from bwcro_jax.sweep.assembly import Assembly, Shard
-from bwcro_jax.sweep.differences import differences
-from bwcro_jax.sweep.files import Manifest
+from bwcro_jax.sweep.store import files
+from bwcro_jax.sweep.store.assembly import Assembly, Shard
+from bwcro_jax.sweep.store.differences import differences
+from bwcro_jax.sweep.store.files import Manifest
 
 RESULT, MANIFEST, SHARDS, LOCK = "results.nc", "sweep.json", "shards", ".lock"
 _WAY_OUT = "choose another folder, or replace it with --overwrite (overwrite=True)"

@@ -1,4 +1,4 @@
-"""Checks one value against its annotation, and tells a grid axis from a plain value."""
+"""The one validator: a table against a dataclass, and each value against its annotation."""
 
 import dataclasses
 import functools
@@ -7,7 +7,7 @@ import os
 import reprlib
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import jax
@@ -17,7 +17,10 @@ import pydantic
 from bwcro_jax.errors import InputError, unknown
 from bwcro_jax.limits import MAX_GRID_CELLS, MAX_MAGNITUDE
 
-_SCALARS = (int, float, bool, str, type(None))
+Scalar = int | float | bool | str
+Field = dataclasses.Field[object]
+
+_SCALARS = (*typing.get_args(Scalar), type(None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +28,11 @@ class Axis:
     """Stands in a field for the values that a sweep gives it. `name` is its dimension."""
 
     name: str
-    values: tuple[Any, ...]
+    values: tuple[Scalar, ...]
     static: bool = False
 
 
-def alternatives(annotation: Any) -> list[Any]:
+def alternatives(annotation: object) -> list[object]:
     """The members of a union, without their constraints."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
@@ -39,18 +42,18 @@ def alternatives(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def _is_scalar(member: Any) -> bool:
+def _is_scalar(member: object) -> bool:
     return member in _SCALARS or typing.get_origin(member) is Literal
 
 
-def _is_plain(member: Any) -> bool:
+def _is_plain(member: object) -> bool:
     """Whether a spec file could spell a value of this type."""
     if typing.get_origin(member) in (Sequence, list):
         return all(map(_is_plain, alternatives(typing.get_args(member)[0])))
     return _is_scalar(member)
 
 
-def _to_python(value: Any) -> Any:
+def _to_python(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple | range):
@@ -62,11 +65,11 @@ def _to_python(value: Any) -> Any:
 
 
 @functools.cache
-def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+def _adapter(annotation: Hashable) -> pydantic.TypeAdapter[object]:
     return pydantic.TypeAdapter(annotation, config={"strict": True, "allow_inf_nan": False})
 
 
-def _validated(key: str, value: Any, annotation: Any) -> Any:
+def _validated(key: str, value: object, annotation: Hashable) -> Any:
     members = alternatives(annotation)
     if isinstance(value, float) and value.is_integer() and int in members and float not in members:
         value = int(value)  # horizon = 1e6
@@ -93,12 +96,12 @@ def _validated(key: str, value: Any, annotation: Any) -> Any:
     raise InputError(f"{key}{position} = {reprlib.repr(problem['input'])}: {rule}{hint}")
 
 
-def checked_scalar(key: str, value: Any, annotation: Any) -> Any:
+def checked_scalar(key: str, value: object, annotation: Hashable) -> Any:
     """The value in its annotated type. A list is refused."""
     return _validated(key, _to_python(value), annotation)
 
 
-def checked(key: str, value: Any, annotation: Any, *, static: bool = False) -> Any:
+def checked(key: str, value: object, annotation: Hashable, *, static: bool = False) -> object:
     """The value in its annotated type, or an `Axis` if it lists values for a scalar."""
     members = alternatives(annotation)
     if not all(map(_is_plain, members)):
@@ -112,7 +115,33 @@ def checked(key: str, value: Any, annotation: Any, *, static: bool = False) -> A
     return tuple(value) if static else _as_leaves(key, value)
 
 
-def _axis(key: str, values: list[Any], static: bool) -> Axis:
+@functools.cache
+def _annotations(cls: type) -> dict[str, Hashable]:
+    return typing.get_type_hints(cls, include_extras=True)
+
+
+def default_of(field: Field) -> object:
+    """`dataclasses.MISSING` if the field is required."""
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
+
+
+def checked_fields(
+    cls: type, given: Mapping[str, object], check: Callable[[Field, object, Hashable], object]
+) -> dict[str, Any]:
+    """A value for each key of a dataclass, from `check(field, value, annotation)`."""
+    fields = {f.name: f for f in dataclasses.fields(cls) if f.metadata.get("key", True)}
+    for key in given:
+        if key not in fields:
+            raise InputError(unknown("key", key, fields))
+    values = {key: given[key] if key in given else default_of(fields[key]) for key in fields}
+    for key, value in values.items():
+        if value is dataclasses.MISSING:
+            raise InputError(f"the key {key!r} is missing{fields[key].metadata.get('hint', '')}")
+    return {key: check(fields[key], values[key], _annotations(cls)[key]) for key in fields}
+
+
+def _axis(key: str, values: list[Scalar], static: bool) -> Axis:
     if not values:
         raise InputError(f"{key} = []: a grid axis needs at least one value")
     if None in values or len(set(map(type, values))) > 1:
@@ -125,7 +154,7 @@ def _axis(key: str, values: list[Any], static: bool) -> Axis:
     return Axis(key, tuple(values), static)
 
 
-def _as_leaves(key: str, value: Any) -> Any:
+def _as_leaves(key: str, value: object) -> object:
     """A traced field of a type that is not checked further. A list of numbers becomes an array."""
     leaves = jax.tree.leaves(value)
     for leaf in leaves:

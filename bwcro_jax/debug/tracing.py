@@ -1,33 +1,20 @@
 """One trial of a sweep, step by step."""
 
-from pathlib import Path
-from typing import Any
-
 import jax
 import numpy as np
 import psutil
 import xarray as xr
+from jax.typing import ArrayLike
 
 from bwcro_jax.core import InputError, LoggedEnv
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.recording import Recording, record
-from bwcro_jax.sweep.components import EnvLike, PolicyLike
-from bwcro_jax.sweep.grid import Grid
-from bwcro_jax.sweep.spec import TrialNumber, make_spec
-from bwcro_jax.sweep.values import checked_scalar
+from bwcro_jax.spec.cell import single_cell
+from bwcro_jax.spec.components import EnvLike, PolicyLike
+from bwcro_jax.spec.keys import TrialNumber
+from bwcro_jax.spec.values import checked_scalar
 
-_LABEL = "policy"
-
-
-def single_cell(policy: PolicyLike, **keys: Any) -> Grid:
-    """The checked grid of one policy in one cell."""
-    try:
-        grid = Grid(make_spec({"policies": {_LABEL: policy}, "trials": 1, **keys}, Path()))
-    except InputError as error:
-        raise InputError(str(error).removeprefix(f"policies.{_LABEL}: ")) from error.__cause__
-    for name in grid.layout.axes:
-        raise InputError(f"{name} is a list, but only a sweep has grid axes; give one value")
-    return grid
+Variables = dict[str, tuple[str | tuple[str, ...], ArrayLike]]
 
 
 def trace(
@@ -50,17 +37,17 @@ def trace(
     >>> int(steps.label.sum()), int(steps["state.count"].sel(t=10).sum())
     (50, 10)
     """
-    grid = single_cell(policy, env=env, horizon=horizon, cost=cost, seed=seed, precision=precision)
+    cell = single_cell(policy, env=env, horizon=horizon, cost=cost, seed=seed, precision=precision)
     trial = checked_scalar("trial", trial, TrialNumber)
-    setting = grid.prepared_setting(_LABEL, 0)
-    needed = 3 * setting.horizon * grid.groups[0].lane_bytes
+    setting = cell.setting
+    needed = 3 * setting.horizon * cell.lane_bytes
     if needed > psutil.virtual_memory().available:
         raise InputError(
             f"horizon = {setting.horizon:,}: a trace would need {needed / 1e9:,.0f} GB of memory"
         )
-    recording = record(setting, grid.spec.seed, trial, precision)
+    recording = record(setting, cell.spec.seed, trial, precision)
     outcomes = recording.outcomes
-    variables: dict[str, Any] = {
+    variables: Variables = {
         name: ("t", getattr(outcomes, name)) for name in ("action", "label", "reward")
     }
     if not isinstance(setting.env, LoggedEnv):
@@ -77,8 +64,8 @@ def trace(
     )
 
 
-def _state_variables(recording: Recording) -> dict[str, Any]:
-    variables = {}
+def _state_variables(recording: Recording) -> Variables:
+    variables: Variables = {}
     for path, values in jax.tree.leaves_with_path(recording.states):
         name = ".".join(["state", *(jax.tree_util.keystr((key,), simple=True) for key in path)])
         variables[name] = (("t", *(f"{name}[{axis}]" for axis in range(values.ndim - 1))), values)

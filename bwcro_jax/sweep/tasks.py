@@ -12,7 +12,7 @@ from bwcro_jax.engine.lanes.interpreter import is_per_lane
 from bwcro_jax.engine.ledger import Totals
 from bwcro_jax.engine.runner import Progress, simulate
 from bwcro_jax.errors import naming
-from bwcro_jax.sweep.assembly import Shard
+from bwcro_jax.sweep.store.assembly import Shard
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import bwcro_jax as bw
 from bwcro_jax import policies as p
+from bwcro_jax.spec.identity import describe_spec
+from bwcro_jax.spec.keys import make_spec, read_table
 from bwcro_jax.sweep.grid import Grid
-from bwcro_jax.sweep.identity import describe_spec
-from bwcro_jax.sweep.spec import make_spec, read_table
 
 GOOD = {
     "horizon": 100,

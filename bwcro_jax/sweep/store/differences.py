@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any
 
-from bwcro_jax.sweep.files import Manifest
+from bwcro_jax.sweep.store.files import Manifest
 
 _ABSENT = object()
 

@@ -12,9 +12,9 @@ import psutil
 
 from bwcro_jax.engine.program import capacity_on
 from bwcro_jax.engine.runner import Progress
-from bwcro_jax.sweep.assembly import Shard
 from bwcro_jax.sweep.sharding import Machine
-from bwcro_jax.sweep.task import Task
+from bwcro_jax.sweep.store.assembly import Shard
+from bwcro_jax.sweep.tasks import Task
 
 _ARRAYS_KEPT = 64
 

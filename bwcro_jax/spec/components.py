@@ -1,10 +1,9 @@
-"""Policies and environments as a sweep holds them: checked, with an `Axis` wherever one varies."""
+"""Builds policies and environments: checked, with an `Axis` wherever a value varies."""
 
 import dataclasses
-import functools
 import pkgutil
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from bwcro_jax import envs, policies
@@ -12,11 +11,12 @@ from bwcro_jax.core import Component, Env, InputError, Policy
 from bwcro_jax.core.component import AnyComponent, is_static, parts, with_fields
 from bwcro_jax.errors import naming, unknown
 from bwcro_jax.limits import MAX_NESTING
-from bwcro_jax.sweep.values import Axis, alternatives, checked
+from bwcro_jax.spec.values import Field, alternatives, checked, checked_fields
 
+AnyPolicy = Policy[Any]
 # An instance, a kind's name, or a table with `kind` and parameters, as in a spec file.
-PolicyLike = Policy[Any] | str | Mapping[str, Any]
-EnvLike = Env | str | Mapping[str, Any]
+PolicyLike = AnyPolicy | str | Mapping[str, object]
+EnvLike = Env | str | Mapping[str, object]
 
 _FAMILIES: dict[type, tuple[str, Mapping[str, type]]] = {
     Policy: ("policy", policies.KINDS),
@@ -31,7 +31,12 @@ def kind_of(component: Component) -> str:
     return next(built_in, f"{cls.__module__}:{cls.__qualname__}")
 
 
-def _class_of(kind: Any, family: type) -> type:
+def class_name(kind: str) -> str:
+    """A kind without its module, which a class may leave."""
+    return kind.rpartition(":")[2].rpartition(".")[2]
+
+
+def _class_of(kind: object, family: type) -> type:
     noun, kinds = _FAMILIES[family]
     if not isinstance(kind, str):
         raise InputError(f"kind = {kind!r}: should be the name of one {noun}")
@@ -50,7 +55,7 @@ def _class_of(kind: Any, family: type) -> type:
     return found
 
 
-def _class_and_values(given: Any, family: type[Any]) -> tuple[Any, dict[str, Any]]:
+def _class_and_values(given: object, family: type[Component]) -> tuple[type, dict[str, object]]:
     if isinstance(given, family):
         return type(given), {f.name: getattr(given, f.name) for f in dataclasses.fields(given)}
     if isinstance(given, str):
@@ -67,59 +72,29 @@ def _class_and_values(given: Any, family: type[Any]) -> tuple[Any, dict[str, Any
     return _class_of(values.pop("kind"), family), values
 
 
-@functools.cache
-def _annotations(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, include_extras=True)
-
-
-def _family_of(annotation: Any) -> type | None:
+def _family_of(annotation: object) -> type | None:
     classes = (typing.get_origin(member) or member for member in alternatives(annotation))
     found = (f for c in classes for f in _FAMILIES if isinstance(c, type) and issubclass(c, f))
     return next(found, None)
 
 
-def build(given: Any, family: type[AnyComponent], depth: int = 0) -> AnyComponent:
+def build(given: object, family: type[AnyComponent], depth: int = 0) -> AnyComponent:
     """Check every parameter of a policy or an environment, and of those inside it."""
     if depth > MAX_NESTING:
         raise InputError(f"wrappers are nested past the limit of {MAX_NESTING}")
     cls, values = _class_and_values(given, family)
-    fields = {field.name: field for field in dataclasses.fields(cls)}
-    for key in values:
-        if key not in fields:
-            raise InputError(unknown("key", key, fields))
-    built: dict[str, Any] = {}
-    for key, field in fields.items():
-        if key in values:
-            value = values[key]
-        elif field.default_factory is not dataclasses.MISSING:
-            value = field.default_factory()
-        elif (value := field.default) is dataclasses.MISSING:
-            raise InputError(f"the key {key!r} is missing")
-        annotation = _annotations(cls)[key]
+
+    def check(field: Field, value: object, annotation: Hashable) -> object:
         inner = _family_of(annotation) or _family_of(type(value))
-        if inner and not (value is None and field.default is None):
-            with naming(key):
-                built[key] = build(value, inner, depth + 1)
-        else:
-            built[key] = checked(key, value, annotation, static=is_static(field))
-    return with_fields(object.__new__(cls), **built)
+        if inner is None or (value is None and field.default is None):
+            return checked(field.name, value, annotation, static=is_static(field))
+        with naming(field.name):
+            return build(value, inner, depth + 1)
+
+    return with_fields(object.__new__(cls), **checked_fields(cls, values, check))
 
 
-def axes_in(component: Component) -> Iterator[Axis]:
-    for value in vars(component).values():
-        if isinstance(value, Axis):
-            yield value
-        elif isinstance(value, Component):
-            yield from axes_in(value)
-
-
-def map_axes(component: AnyComponent, replace: Callable[[Axis], Any]) -> AnyComponent:
-    changes = {key: replace(v) for key, v in vars(component).items() if isinstance(v, Axis)}
-    changes |= {key: map_axes(part, replace) for key, part in parts(component).items()}
-    return with_fields(component, **changes) if changes else component
-
-
-def map_parts(component: AnyComponent, change: Callable[[Any], Any]) -> AnyComponent:
+def map_parts(component: AnyComponent, change: Callable[[Any], AnyComponent]) -> AnyComponent:
     """Apply `change` to the innermost components first, and to this one last."""
     changes = {key: map_parts(part, change) for key, part in parts(component).items()}
     return change(with_fields(component, **changes) if changes else component)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from bwcro_jax.sweep.layout import VARIABLES, Layout
+from bwcro_jax.sweep.store.layout import VARIABLES, Layout
 
 
 class Shard(NamedTuple):

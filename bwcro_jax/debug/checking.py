@@ -16,8 +16,8 @@ from bwcro_jax.engine.job import cast_setting, numerics
 from bwcro_jax.engine.recording import Recording, record
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.engine.trial import Setting, begin, commitment, decide, first_obs
-from bwcro_jax.sweep.components import EnvLike, PolicyLike
-from bwcro_jax.sweep.tracing import single_cell
+from bwcro_jax.spec.cell import single_cell
+from bwcro_jax.spec.components import EnvLike, PolicyLike
 
 _SAMPLE_ENVS = (
     envs.Bernoulli(means=[0.3, 0.7, 0.5]),
@@ -46,11 +46,11 @@ def check_policy(
     refusals = []
     for candidate in _SAMPLE_ENVS if env is None else [env]:
         try:
-            grid = single_cell(policy, env=candidate, horizon=horizon, cost=cost)
+            cell = single_cell(policy, env=candidate, horizon=horizon, cost=cost)
         except InputError as error:
             refusals.append(str(error))
         else:
-            return list(_faults(grid.prepared_setting(grid.groups[0].policy, 0)))
+            return list(_faults(cell.setting))
     return refusals[:1]
 
 

@@ -10,12 +10,12 @@ from typing import Any, Protocol
 from tqdm.auto import tqdm
 
 from bwcro_jax.engine.runner import Progress
-from bwcro_jax.sweep.assembly import Assembly, Shard
+from bwcro_jax.sweep.executors.local import LocalExecutor
 from bwcro_jax.sweep.grid import Grid
-from bwcro_jax.sweep.local import LocalExecutor
 from bwcro_jax.sweep.sharding import Machine, unfinished_tasks
 from bwcro_jax.sweep.store import Store
-from bwcro_jax.sweep.task import Task
+from bwcro_jax.sweep.store.assembly import Assembly, Shard
+from bwcro_jax.sweep.tasks import Task
 
 
 class Executor(Protocol):
@@ -30,7 +30,7 @@ class Executor(Protocol):
 def make_executor(workers: int | None, scheduler: Any) -> Executor:
     if scheduler is None:
         return LocalExecutor(workers)
-    from bwcro_jax.sweep.cluster import ClusterExecutor  # Dask is optional
+    from bwcro_jax.sweep.executors.cluster import ClusterExecutor  # Dask is optional
 
     return ClusterExecutor(scheduler)
 
@@ -58,7 +58,7 @@ def run_unfinished(
     grid: Grid, assembly: Assembly, executor: Executor, store: Store | None, report: Progress
 ) -> None:
     """Shards are saved as they complete, but joined in order, so that curves round alike."""
-    finished = {label: mask.copy() for label, mask in assembly.finished.items()}
+    finished = {name: mask.copy() for name, mask in assembly.finished.items()}
     tasks = enumerate(unfinished_tasks(grid, finished, executor.machine))
     running: dict[Future[Shard], int] = {}
     waiting: dict[int, Shard] = {}

@@ -20,22 +20,6 @@ VARIABLES: dict[str, tuple[type, str]] = {
     "events": (np.int64, "events read from the log"),
 }
 CURVED = ("regret", "action_regret", "labels", "reward")
-# Names that a result or its tables use, which an axis therefore cannot.
-RESERVED_NAMES = frozenset(
-    {
-        "policy",
-        "trial",
-        "point",
-        "step",
-        "horizon",
-        "cost",
-        "trials",
-        "se",
-        "low",
-        "high",
-        *VARIABLES,
-    }
-)
 
 # Assembling and writing a result holds this many copies of it.
 _COPIES = 3
@@ -43,7 +27,7 @@ _COPIES = 3
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """`policies` maps each label to the axes that the policy runs over, in the order of `axes`.
+    """`policies` maps each name to the axes that the policy runs over, in the order of `axes`.
 
     `fixed` holds the horizon and the cost, unless they are axes.
     """

@@ -1,22 +1,22 @@
 """The stored forms: the NetCDF result, the manifest and shards. None of them holds a pickle."""
 
+import contextlib
 import dataclasses
-import hashlib
 import io
 import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
+from bwcro_jax.archive import Archive, unsealed
 from bwcro_jax.atomic import write_atomically
 from bwcro_jax.errors import InputError
-from bwcro_jax.sweep.assembly import Shard
-from bwcro_jax.sweep.layout import Layout
+from bwcro_jax.sweep.store.assembly import Shard
+from bwcro_jax.sweep.store.layout import Layout
 
 FORMAT_VERSION = 1
-_DIGEST_BYTES = hashlib.sha256().digest_size
+_SHARD = Archive("shard", version=1, lasting=False)
 
 
 def _check_version(path: Path, version: Any) -> None:
@@ -77,33 +77,25 @@ def read_result(path: Path) -> xr.Dataset:
     return results.drop_encoding()
 
 
-def _signature(run: str, payload: bytes) -> bytes:
-    return hashlib.sha256(run.encode() + payload).digest()
-
-
 def write_shard(folder: Path, shard: Shard, manifest: Manifest) -> None:
-    """A SHA-256 digest of the run's name and the payload, then the payload, an `.npz` archive."""
     policy = list(manifest.layout.policies).index(shard.policy)
-    buffer = io.BytesIO()
-    fields: dict[str, Any] = shard._asdict() | {"policy": policy}
-    np.savez(buffer, **fields.pop("values"), **fields)
-    payload = buffer.getvalue()
+    header = {"run": manifest.run, "policy": shard.policy, "first_trial": shard.first_trial}
+    arrays = [shard.cells, shard.curve_means, shard.curve_squares, *shard.values.values()]
     name = f"{policy:04}-{shard.cells[0]:07}-{shard.first_trial:010}.shard"
-    write_atomically(folder / name, _signature(manifest.run, payload) + payload, durable=False)
+    _SHARD.write(folder / name, header, arrays)
 
 
 def read_shard(path: Path, manifest: Manifest) -> Shard | None:
     """None if the file is damaged, or belongs to another sweep."""
-    content = path.read_bytes()
-    payload = content[_DIGEST_BYTES:]
-    if content[:_DIGEST_BYTES] != _signature(manifest.run, payload):
-        return None
-    with np.load(io.BytesIO(payload)) as arrays:
-        return Shard(
-            list(manifest.layout.policies)[arrays["policy"]],
-            arrays["cells"],
-            int(arrays["first_trial"]),
-            {name: arrays[name] for name in manifest.layout.variables},
-            arrays["curve_means"],
-            arrays["curve_squares"],
-        )
+    layout = manifest.layout
+    with contextlib.suppress(InputError):
+        header, (cells, means, squares, *arrays) = _SHARD.read(path)
+        values = dict(zip(layout.variables, arrays, strict=False))
+        shard = Shard(header["policy"], cells, header["first_trial"], values, means, squares)
+        return shard if header["run"] == manifest.run else None
+    with contextlib.suppress(InputError):  # the first form, whose digest covers the run's name
+        old = unsealed(path.read_bytes(), manifest.run.encode())
+        policy, values = list(layout.policies)[old["policy"]], {v: old[v] for v in layout.variables}
+        curves = old["curve_means"], old["curve_squares"]
+        return Shard(policy, old["cells"], int(old["first_trial"]), values, *curves)
+    return None

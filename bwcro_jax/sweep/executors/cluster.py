@@ -11,11 +11,11 @@ import numpy as np
 from bwcro_jax.core import Component, InputError
 from bwcro_jax.engine.program import capacity_on
 from bwcro_jax.engine.runner import Progress
-from bwcro_jax.sweep.assembly import Shard
-from bwcro_jax.sweep.components import map_parts
-from bwcro_jax.sweep.local import DeviceArrays
+from bwcro_jax.spec.components import map_parts
+from bwcro_jax.sweep.executors.local import DeviceArrays
 from bwcro_jax.sweep.sharding import Machine
-from bwcro_jax.sweep.task import Task
+from bwcro_jax.sweep.store.assembly import Shard
+from bwcro_jax.sweep.tasks import Task
 
 try:
     import cloudpickle  # type: ignore[import-untyped]

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from bwcro_jax.core import Component, Env
-from bwcro_jax.sweep.components import kind_of
-from bwcro_jax.sweep.spec import Spec
-from bwcro_jax.sweep.values import Axis
+from bwcro_jax.spec.components import kind_of
+from bwcro_jax.spec.keys import Spec
+from bwcro_jax.spec.values import Axis
 
 _LONGEST_LISTED = 10_000
 

@@ -1,0 +1,1 @@
+"""From a file or arguments to checked policies, environments and grid axes."""

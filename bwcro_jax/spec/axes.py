@@ -1,0 +1,75 @@
+"""Grid axes: finding them in a component, naming them, and giving each one value."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+
+from bwcro_jax.core import Component, InputError
+from bwcro_jax.core.component import AnyComponent, parts, with_fields
+from bwcro_jax.spec.values import Axis, Scalar
+
+# Names that a result or its tables use, which an axis therefore cannot.
+_RESERVED = (
+    "policy trial point step horizon cost trials se low high "
+    "regret action_regret labels reward ended_on_best steps events"
+).split()
+
+Point = Mapping[str, Scalar]  # a value for each of some axes, by name
+
+
+def axes_in(component: Component) -> Iterator[Axis]:
+    for value in vars(component).values():
+        if isinstance(value, Axis):
+            yield value
+        elif isinstance(value, Component):
+            yield from axes_in(value)
+
+
+def without_axes(component: AnyComponent) -> AnyComponent:
+    for axis in axes_in(component):
+        raise InputError(f"{axis.name} is a list, but only a sweep has grid axes; give one value")
+    return component
+
+
+def _map_axes(component: AnyComponent, replace: Callable[[Axis], object]) -> AnyComponent:
+    changes = {key: replace(v) for key, v in vars(component).items() if isinstance(v, Axis)}
+    changes |= {key: _map_axes(part, replace) for key, part in parts(component).items()}
+    return with_fields(component, **changes) if changes else component
+
+
+def bound(component: AnyComponent, point: Point) -> AnyComponent:
+    """The component with one value in place of each axis."""
+    return _map_axes(component, lambda axis: point[axis.name])
+
+
+def points(axes: list[Axis]) -> Iterator[Point]:
+    names = [axis.name for axis in axes]
+    for values in itertools.product(*(axis.values for axis in axes)):
+        yield dict(zip(names, values, strict=True))
+
+
+class AxisNames:
+    """An axis takes its key's name. Rivals that list the same values for a key share it."""
+
+    def __init__(self) -> None:
+        self._taken = set(_RESERVED)
+
+    def given_to(self, rivals: Mapping[str, AnyComponent], prefix: str) -> dict[str, AnyComponent]:
+        """`prefix` goes before a key whose name is reserved, or went to an earlier call."""
+        shared: dict[str, tuple[Scalar, ...]] = {}
+        used: set[str] = set()
+
+        def named(axis: Axis) -> Axis:
+            stem = f"{prefix}_{axis.name}" if axis.name in self._taken else axis.name
+            names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+            free = (name for name in names if name not in used and name not in self._taken)
+            name = next(n for n in free if shared.setdefault(n, axis.values) == axis.values)
+            used.add(name)
+            return dataclasses.replace(axis, name=name)
+
+        renamed = {}
+        for key, component in rivals.items():
+            used.clear()
+            renamed[key] = _map_axes(component, named)
+        self._taken.update(shared)
+        return renamed

@@ -1,0 +1,118 @@
+"""From checked components to what one cell simulates: data loaded, and the policy prepared."""
+
+import reprlib
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from bwcro_jax import limits
+from bwcro_jax.core import Env, Examples, InputError, Positive, Problem
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.engine.contract import checked_lane_bytes
+from bwcro_jax.engine.trial import Setting
+from bwcro_jax.errors import naming
+from bwcro_jax.spec.axes import Point, bound, without_axes
+from bwcro_jax.spec.components import AnyPolicy, PolicyLike, build, map_parts
+from bwcro_jax.spec.keys import Spec, make_spec
+from bwcro_jax.spec.values import checked_scalar
+
+_POSITIVE = ("noise_var", "context_bound", "weight_bound", "prior_a", "prior_b")
+
+
+def loaded(env: Env, folder: Path) -> Env:
+    """The environment with its data read. A relative `path` starts from `folder`."""
+    path = getattr(env, "path", None)
+    if isinstance(path, str):
+        env = with_fields(env, path=str(folder / Path(path).expanduser()))
+    elif isinstance(path, tuple):
+        env = with_fields(env, path=tuple(str(folder / Path(p).expanduser()) for p in path))
+    return env.load()
+
+
+def problem_of(env: Env) -> Problem:
+    """What a loaded environment discloses, if it is within the limits."""
+    try:
+        problem = env.problem()
+    except NotImplementedError as error:
+        raise InputError(str(error)) from None
+    if not isinstance(problem, Problem):
+        raise InputError("its `problem` must return a bwcro_jax.Problem")
+    return _within_limits(problem)
+
+
+def checked_problem(given: object) -> Problem:
+    """A problem that a user states, or takes from an environment, outside a sweep."""
+    if isinstance(given, Env):
+        given = problem_of(loaded(without_axes(build(given, Env)), Path()))
+    if not isinstance(given, Problem):
+        raise InputError(
+            f"should be a bwcro_jax.Problem, such as Problem(arms=2), or an environment, "
+            f"not {reprlib.repr(given)}"
+        )
+    problem = without_axes(build(given, Problem))
+    for name in _POSITIVE:
+        checked_scalar(name, getattr(problem, name), Positive)
+    return _within_limits(problem)
+
+
+def _within_limits(problem: Problem) -> Problem:
+    for name, size, low, high in (
+        ("arms", problem.arms, 1, limits.MAX_ARMS),
+        ("dim", problem.dim, 0, limits.MAX_DIM),
+        ("arms × dim", problem.arms * problem.dim, 0, limits.MAX_CONTEXT_SIZE),
+    ):
+        if not low <= size <= high:
+            raise InputError(f"{name} = {size:,} is outside the limits of {low} to {high:,}")
+    return problem
+
+
+def _no_examples() -> NoReturn:
+    raise InputError("the policy is fitted to a whole data set, and an agent has none")
+
+
+def prepared_policy(
+    policy: AnyPolicy,
+    problem: Problem,
+    cost: float,
+    horizon: int,
+    examples: Examples = _no_examples,
+) -> AnyPolicy:
+    """The policy, and each policy inside it, fitted and solved on the host."""
+    return map_parts(policy, lambda part: part.study(examples).prepare(problem, cost, horizon))
+
+
+def prepared(setting: Setting) -> Setting:
+    env, cost, horizon = setting.env, setting.cost, setting.horizon
+    policy = prepared_policy(setting.policy, env.problem(), cost, horizon, env.examples)
+    return setting._replace(policy=policy)
+
+
+def setting_at(spec: Spec, policy: AnyPolicy, env: Env, point: Point) -> Setting:
+    """What the engine simulates at one point of the grid, where `env` has been loaded."""
+    cost, horizon = spec.cost_and_horizon(point)
+    return Setting(bound(policy, point), env, cost, horizon)
+
+
+class Cell(NamedTuple):
+    """A checked and prepared setting, with the size of what one trial works on in a step."""
+
+    spec: Spec
+    setting: Setting
+    lane_bytes: int
+
+
+def single_cell(policy: PolicyLike, **keys: object) -> Cell:
+    """One policy under a spec's other keys, checked as a sweep would check it."""
+    try:
+        spec = make_spec({"policies": {"policy": policy}, **keys}, Path())
+    except InputError as error:
+        raise InputError(str(error).removeprefix("policies.policy: ")) from error.__cause__
+    for name in spec.axes:
+        raise InputError(f"{name} is a list, but only a sweep has grid axes; give one value")
+    with naming("env"):
+        env = loaded(spec.env, spec.folder)
+        problem = problem_of(env)
+        env.check(*spec.cost_and_horizon({}))
+    setting = setting_at(spec, spec.policies["policy"], env, {})
+    setting.policy.check(problem)
+    setting = prepared(setting)
+    return Cell(spec, setting, checked_lane_bytes(setting, spec.precision))

@@ -1,0 +1,39 @@
+"""A policy and an environment as a user would write them."""
+
+import jax
+import jax.numpy as jnp
+
+import bwcro_jax as bw
+
+
+class EpsilonGreedy(bw.Policy):
+    epsilon: float = 0.1
+
+    def init(self, problem):
+        return {"count": jnp.zeros(problem.arms), "total": jnp.zeros(problem.arms)}
+
+    def step(self, state, key, obs):
+        coin, die = jax.random.split(key)
+        explore = jax.random.uniform(coin) < self.epsilon
+        best = obs.argmax(state["total"] / jnp.maximum(state["count"], 1))
+        return (
+            state,
+            jnp.where(explore, jax.random.randint(die, (), 0, obs.problem.arms), best),
+            explore,
+        )
+
+    def update(self, state, action, reward):
+        return {
+            "count": state["count"].at[action].add(1),
+            "total": state["total"].at[action].add(reward),
+        }
+
+
+class Switching(bw.Env):
+    at: int = 10
+
+    def problem(self):
+        return bw.Problem(arms=2)
+
+    def round(self, instance, t, noise):
+        return bw.Round(jnp.where(t <= self.at, jnp.array([1.0, 0.0]), jnp.array([0.0, 1.0])))
