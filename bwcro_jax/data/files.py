@@ -9,25 +9,22 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_LINE_LENGTH
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
+# JSON-ready facts about what was read.
+Report = dict[str, Any]
 
 _GZIP = b"\x1f\x8b"
-_UNSUPPORTED = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"BZh91AY": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"version https://git-lfs": "a Git LFS pointer",
-}
 _NOT_DATA = (".", "_", "readme", "license", "licence")
-_ENCODING_HINT = 'set encoding, such as "cp1252" for Windows or "utf-16" for "Unicode text"'
+_ENCODING_HINT = (
+    'set encoding, such as "cp1252" for Windows or "utf-16" for "Unicode text". '
+    "Save an Excel workbook as CSV, and unpack any archive but gzip"
+)
 
 
 def find_files(path: Locations) -> list[Path]:
@@ -91,11 +88,7 @@ def _explained(path: Path) -> Iterator[None]:
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A file's content, unpacked if it is gzip. Faults met while reading become `InputError`."""
     with _explained(path), path.open("rb") as raw:
-        start = raw.peek(32)
-        for magic, kind in _UNSUPPORTED.items():
-            if start.startswith(magic):
-                raise InputError(f"{path} is {kind}: save the data as a plain or gzip file")
-        if start.startswith(_GZIP):
+        if raw.peek(2).startswith(_GZIP):
             with gzip.GzipFile(fileobj=raw) as unpacked:
                 yield cast(IO[bytes], unpacked)
         else:

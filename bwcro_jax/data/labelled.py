@@ -1,11 +1,12 @@
 """Reads a classification table."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bwcro_jax.data.features import encode_rows
-from bwcro_jax.data.source import ColumnKey
+from bwcro_jax.data.files import Report
+from bwcro_jax.data.sheets import ColumnKey
 from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
 from bwcro_jax.errors import InputError
 
@@ -16,7 +17,7 @@ class Labelled(NamedTuple):
     rows: np.ndarray
     labels: np.ndarray
     classes: tuple[str, ...]
-    report: dict[str, Any]
+    report: Report
 
 
 def read_labelled(given: TableInput, label: ColumnKey, components: int | None = None) -> Labelled:

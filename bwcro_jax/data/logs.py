@@ -1,13 +1,14 @@
 """Reads a table of contexts, actions and rewards, and checks that its actions were uniform."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
 from bwcro_jax.data.columns import Column
 from bwcro_jax.data.features import Coding, arm_codes, encode_rows
-from bwcro_jax.data.source import ColumnKey
+from bwcro_jax.data.files import Report
+from bwcro_jax.data.sheets import ColumnKey
 from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_MAGNITUDE
@@ -35,7 +36,7 @@ class TableLog(NamedTuple):
     codes: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
-    report: dict[str, Any]
+    report: Report
 
 
 def read_log(

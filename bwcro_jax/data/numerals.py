@@ -1,5 +1,6 @@
-"""Telling numbers from text, and reading them strictly."""
+"""How a text table is written: telling its numbers from its words, and reading them strictly."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bwcro_jax.data.source import Dialect
+from bwcro_jax.errors import InputError
 
 # Wider than what is read as a number: "1,5", "12%" and "3 kg" must not pass for categories.
 _SIGN, _UNIT = r"[-+−–(']*", r"[$€£¥%‰]?"
@@ -19,6 +20,28 @@ _NO_NUMBER = frozenset(
     ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"]
 )
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How a text table is written. `header` and `separator` are inferred where they are None."""
+
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str = "."
+    thousands: str | None = None
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+
+    def __post_init__(self) -> None:
+        separator = self.separator
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise InputError(f'separator must be one character, such as ";", not {separator!r}')
+        if self.decimal not in (".", ","):
+            raise InputError(f'decimal must be "." or ",", not {self.decimal!r}')
+        thousands = self.thousands
+        if thousands is not None and (len(thousands) != 1 or thousands in f"{self.decimal}+-e"):
+            raise InputError(f"thousands must be one character other than decimal: {thousands!r}")
 
 
 def looks_like_number(cell: str) -> bool:
@@ -36,7 +59,7 @@ def mostly_numbers(counts: Iterable[tuple[str, int]]) -> bool:
     return numbers > 0 and numbers >= words
 
 
-def parse_numbers(cells: pa.Array, dialect: Dialect) -> np.ndarray:
+def parse_numbers(cells: pa.Array | pa.ChunkedArray, dialect: Dialect) -> np.ndarray:
     """Trimmed text as float64, with NaN for each cell that is not a number in this dialect."""
     if dialect.thousands is not None:
         group, point = (f"\\x{{{ord(mark):x}}}" for mark in (dialect.thousands, dialect.decimal))

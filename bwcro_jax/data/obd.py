@@ -9,7 +9,7 @@ from bwcro_jax.data.columns import Column
 from bwcro_jax.data.features import check_context_size, encode_rows, principal_scores
 from bwcro_jax.data.files import Locations, find_files
 from bwcro_jax.data.logs import TableLog, check_counts, check_propensities, no_contexts
-from bwcro_jax.data.source import Dialect
+from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.tables import Role, Table, TableInput, as_arms, read_table
 from bwcro_jax.errors import InputError
 

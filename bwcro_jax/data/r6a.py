@@ -4,11 +4,11 @@ import collections
 import re
 from array import array
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bwcro_jax.data.files import Locations, find_files, fingerprints, open_lines
+from bwcro_jax.data.files import Locations, Report, find_files, fingerprints, open_lines
 from bwcro_jax.data.r6a_lines import FEATURES, Article, parse_pool, parse_vector
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_EVENTS, MAX_POOLS
@@ -46,7 +46,7 @@ class R6ALog(NamedTuple):
     clicks: np.ndarray
     pools: np.ndarray
     articles: np.ndarray
-    report: dict[str, Any]
+    report: Report
 
 
 class _Pool(NamedTuple):

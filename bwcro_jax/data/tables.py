@@ -4,18 +4,22 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from bwcro_jax.data.columns import Column, ColumnBuilder, listing
-from bwcro_jax.data.delimited import open_delimited
-from bwcro_jax.data.files import Locations, find_files, fingerprints
-from bwcro_jax.data.frames import as_frame, frame_digest, frame_source, is_parquet, open_parquet
-from bwcro_jax.data.source import ColumnKey, Dialect, Source, fold
+from bwcro_jax.data.columns import Cells, Column, is_number_type, listing
+from bwcro_jax.data.files import Locations, Report, find_files, fingerprints
+from bwcro_jax.data.formats import read_file
+from bwcro_jax.data.frames import InMemory, as_frame, frame_digest, frame_sheet
+from bwcro_jax.data.numerals import Dialect
+from bwcro_jax.data.sheets import ColumnKey, Sheet, check_size, fold
 from bwcro_jax.errors import InputError
-from bwcro_jax.limits import MAX_ARMS, MAX_CELLS, MAX_LEVELS
+from bwcro_jax.limits import MAX_ARMS
 
+# What pandas calls an index that it saved as text, and calls it again after a round trip.
+_INDEX_NAMES = ("", "Unnamed: 0")
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|index|row))|.*[a-z](Id|ID)")
 # With fewer rows than this, values may all differ by chance.
 _FEWEST_IDS = 20
@@ -26,7 +30,7 @@ class TableInput:
     """A table at `path` or in memory as `table`, and how to read it."""
 
     path: Locations | None = None
-    table: Any = None
+    table: InMemory | None = None
     dialect: Dialect = dataclasses.field(default_factory=Dialect)
     categorical: Sequence[ColumnKey] = ()
     drop: Sequence[ColumnKey] = ()
@@ -36,7 +40,7 @@ class Role(NamedTuple):
     """A column with a meaning of its own. An `optional` role lists the names it may go by."""
 
     key: ColumnKey | None = None
-    numeric: bool | None = None
+    numeric: bool = False
     optional: Sequence[str] = ()
 
 
@@ -45,7 +49,7 @@ class Table(NamedTuple):
 
     roles: dict[str, Column]
     features: list[Column]
-    report: dict[str, Any]
+    report: Report
 
 
 def read_table(
@@ -55,111 +59,107 @@ def read_table(
     is_feature: Callable[[str], bool] = lambda name: True,
 ) -> Table:
     """Read up to `max_rows` rows. Several files must have the same columns."""
-    if (given.path is None) == (given.table is None):
-        raise InputError("give the data either as path or in memory")
-    reader = _Reader(given, roles, is_feature)
-    if given.path is None:
-        frame = as_frame(given.table, "table")
-        reader.read(frame_source(frame), max_rows)
-        return reader.finish({"table": frame_digest(frame)})
-    files = []
-    for file in find_files(given.path):
-        if reader.rows != max_rows:
-            opened = open_parquet(file) if is_parquet(file) else open_delimited(file, given.dialect)
-            with opened as source:
-                reader.read(source, max_rows)
-            files.append(file)
-    return reader.finish(fingerprints(files))
-
-
-class _Reader:
-    def __init__(
-        self, given: TableInput, roles: Mapping[str, Role], is_feature: Callable[[str], bool]
-    ) -> None:
-        self.given, self.roles, self.is_feature = given, roles, is_feature
-        self.first: Source | None = None
-        self.role_at: dict[int, str] = {}
-        self.builders: dict[int, ColumnBuilder] = {}
-        self.rows = 0
-
-    def plan(self, source: Source) -> None:
-        for option, role in self.roles.items():
-            usual = [position for name in role.optional for position in source.matches(name)]
-            for position in usual[:1] if role.key is None else [source.find(role.key, option)]:
-                if position in self.role_at:
-                    raise InputError(f"{self.role_at[position]} and {option} name the same column")
-                self.role_at[position] = option
-        categorical = {source.find(key, "categorical") for key in _keys(self.given.categorical)}
-        dropped = {source.find(key, "drop") for key in _keys(self.given.drop)}
-        for position, name in enumerate(source.names):
-            numeric = False if position in categorical else None
-            if position in self.role_at:
-                option = self.role_at[position]
-                if position in dropped:
-                    raise InputError(f"drop lists {name!r}, which {option} names too")
-                numeric = self.roles[option].numeric or numeric
-                builder = ColumnBuilder(name, self.given.dialect, numeric, True, MAX_ARMS)
-            elif position in dropped or position in source.index or not self.is_feature(fold(name)):
-                continue
-            else:
-                builder = ColumnBuilder(name, self.given.dialect, numeric, False, MAX_LEVELS)
-            self.builders[position] = builder
-
-    def read(self, source: Source, max_rows: int | None) -> None:
-        if self.first is None:
-            self.first = source
-            self.plan(source)
-        elif _folded(source) != _folded(self.first):
-            raise InputError(f"{source.name} and {self.first.name} have different columns")
-        for batch in source.batches(list(self.builders)):
-            count = min(
-                len(batch.rows), len(batch.rows) if max_rows is None else max_rows - self.rows
+    sheets, digests = read_sheets(
+        given, max_rows, lambda name: fold(name) in roles or is_feature(fold(name))
+    )
+    first = sheets[0]
+    role_at = _find_roles(first, roles)
+    categorical = _find_all(first, given.categorical, "categorical")
+    dropped = _find_all(first, given.drop, "drop")
+    for position in dropped & role_at.keys():
+        raise InputError(
+            f"drop lists {first.names[position]!r}, which {role_at[position]} names too"
+        )
+    if first.unit == "line" and first.names[0] in _INDEX_NAMES:
+        dropped.add(0)
+    found, features, ignored = {}, [], []
+    for position, name in enumerate(first.names):
+        option = role_at.get(position)
+        if option is None and (position in dropped or not is_feature(fold(name))):
+            ignored.append(name)
+            continue
+        cells = joined_cells(sheets, position, given.dialect, key=option is not None)
+        if option is not None and roles[option].numeric:
+            column = cells.numbers()
+        else:
+            column = cells.categories() if position in categorical else cells.infer()
+        if option is not None:
+            found[option] = column
+            continue
+        declared = position in categorical or pa.types.is_dictionary(cells.array.type)
+        if not declared and _is_id(column):
+            raise InputError(
+                f"{first.name}: column {name!r} differs in nearly every row, like an ID, a date "
+                f"or numbers with units. Set {listing('drop', name)}"
             )
-            self.rows += count
-            if self.rows * len(self.builders) > MAX_CELLS:
-                raise InputError(f"{source.name} has over {MAX_CELLS:,} cells: use part of it")
-            for builder, cells in zip(self.builders.values(), batch.columns, strict=True):
-                builder.add(cells[:count], functools.partial(_where, source, batch.rows))
-            if self.rows == max_rows:
+        features.append(column)
+    report = {
+        "numeric": [column.name for column in features if column.levels is None],
+        "categorical": [column.name for column in features if column.levels is not None],
+        "ignored": ignored,
+        "sha256": digests,
+    }
+    return Table(found, features, report)
+
+
+def read_sheets(
+    given: TableInput, max_rows: int | None, wanted: Callable[[ColumnKey], bool]
+) -> tuple[list[Sheet], dict[str, str]]:
+    """The table's files, or its frame, and the SHA-256 of each."""
+    if given.path is None and given.table is not None:
+        frame = as_frame(given.table, "table")
+        sheets, digests = [frame_sheet(frame.iloc[:max_rows])], {"table": frame_digest(frame)}
+    elif given.path is not None and given.table is None:
+        sheets, rows, files = [], 0, find_files(given.path)
+        for file in files:
+            sheet = read_file(file, given.dialect, max_rows and max_rows - rows, wanted)
+            sheets.append(sheet)
+            if list(map(fold, sheet.names)) != list(map(fold, sheets[0].names)):
+                raise InputError(f"{sheet.name} and {sheets[0].name} have different columns")
+            rows += len(sheet.rows)
+            check_size(sheet.name, rows, sum(map(wanted, sheet.names)))
+            if rows == max_rows:
                 break
-
-    def finish(self, digests: dict[str, str]) -> Table:
-        assert self.first is not None
-        if self.rows == 0:
-            raise InputError(f"{self.first.name} has no rows of data")
-        roles, features = {}, []
-        for position, builder in self.builders.items():
-            column = builder.finish()
-            if position in self.role_at:
-                roles[self.role_at[position]] = column
-            elif builder.inferred and _is_id(column):
-                raise InputError(
-                    f"{self.first.name}: column {column.name!r} differs in nearly every row, like "
-                    f"an ID, a date or numbers with units. Set {listing('drop', column.name)}"
-                )
-            else:
-                features.append(column)
-        report = {
-            "numeric": [column.name for column in features if column.levels is None],
-            "categorical": [column.name for column in features if column.levels is not None],
-            "ignored": [
-                name for at, name in enumerate(self.first.names) if at not in self.builders
-            ],
-            "sha256": digests,
-        }
-        return Table(roles, features, report)
+        digests = fingerprints(files[: len(sheets)])
+    else:
+        raise InputError("give the data either as path or in memory")
+    filled = [sheet for sheet in sheets if sheet.rows]
+    if not filled:
+        raise InputError(f"{sheets[0].name} has no rows of data")
+    return filled, digests
 
 
-def _keys(keys: Sequence[ColumnKey]) -> Sequence[ColumnKey]:
-    return [keys] if isinstance(keys, str | int) else keys
+def joined_cells(sheets: Sequence[Sheet], position: int, dialect: Dialect, key: bool) -> Cells:
+    """One column of all the sheets, end to end."""
+    chunks = [chunk for sheet in sheets for chunk in sheet.columns[position].chunks]
+    kinds = {chunk.type for chunk in chunks}
+    if len(kinds) > 1:
+        common = pa.float64() if all(map(is_number_type, kinds)) else pa.string()
+        chunks = [chunk.cast(common, safe=False) for chunk in chunks]
+    where = functools.partial(_where, sheets)
+    return Cells(sheets[0].names[position], pa.chunked_array(chunks), where, dialect, key)
 
 
-def _folded(source: Source) -> list[str]:
-    return [fold(name) for name in source.names]
+def _where(sheets: Sequence[Sheet], row: int) -> str:
+    for sheet in sheets:
+        if row < len(sheet.rows):
+            break
+        row -= len(sheet.rows)
+    return f"{sheet.name}, {sheet.unit} {sheet.rows[row]}"
 
 
-def _where(source: Source, rows: Sequence[int], row: int) -> str:
-    return f"{source.name}, {source.unit} {rows[row]}"
+def _find_roles(sheet: Sheet, roles: Mapping[str, Role]) -> dict[int, str]:
+    role_at: dict[int, str] = {}
+    for option, role in roles.items():
+        usual = [position for name in role.optional for position in sheet.matches(name)]
+        for position in usual[:1] if role.key is None else [sheet.find(role.key, option)]:
+            if role_at.setdefault(position, option) != option:
+                raise InputError(f"{role_at[position]} and {option} name the same column")
+    return role_at
+
+
+def _find_all(sheet: Sheet, keys: Sequence[ColumnKey], option: str) -> set[int]:
+    return {sheet.find(key, option) for key in ([keys] if isinstance(keys, str | int) else keys)}
 
 
 def _is_id(column: Column) -> bool:

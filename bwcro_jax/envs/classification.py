@@ -10,7 +10,7 @@ from jax import Array
 
 from bwcro_jax.core import Env, InputError, Problem, Round, static
 from bwcro_jax.data.features import arm_codes
-from bwcro_jax.data.frames import join_labels
+from bwcro_jax.data.frames import InMemory, join_labels
 from bwcro_jax.data.labelled import read_labelled
 from bwcro_jax.data.span import row_batches
 from bwcro_jax.envs.from_data import DataEnv, Facts, kronecker, take
@@ -31,8 +31,8 @@ class Classification(DataEnv):
     """
 
     label: str | int = static(-1)
-    features: Any = static(None)
-    labels: Any = static(None)
+    features: InMemory | None = static(None)
+    labels: InMemory | None = static(None)
 
     def load(self) -> "LabelledRows":
         given = self.table_input(self.label)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,9 @@ from jax import Array
 
 from bwcro_jax.core import Env, Problem, static
 from bwcro_jax.data.features import Coding
-from bwcro_jax.data.source import Dialect
+from bwcro_jax.data.files import Report
+from bwcro_jax.data.frames import InMemory
+from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.tables import TableInput
 from bwcro_jax.limits import MAX_DIM
 
@@ -21,7 +23,7 @@ class DataEnv(Env):
     """The options of an environment whose `load` reads a table. docs/data.md describes them."""
 
     path: str | Sequence[str] | None = static(None)
-    table: Any = static(None)
+    table: InMemory | None = static(None)
     header: bool | None = static(None)
     separator: str | None = static(None)
     decimal: str = static(".")
@@ -57,9 +59,9 @@ class DataEnv(Env):
 class Facts:
     """A loaded environment's report. All compare equal, so that none causes a recompile."""
 
-    entries: dict[str, Any] = dataclasses.field(compare=False)
+    entries: Report = dataclasses.field(compare=False)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         return copy.deepcopy(self.entries)
 
 

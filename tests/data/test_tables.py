@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bwcro_jax.data import source, tables
+from bwcro_jax.data import delimited, sheets
 from bwcro_jax.data.labelled import read_labelled
-from bwcro_jax.data.source import Dialect
+from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
 from bwcro_jax.errors import InputError
 
@@ -103,7 +103,7 @@ REFUSED = {
     "one class": (CLEAN.replace("None", "NA"), "'NA' in every row"),
     "empty": ("", "is empty"),
     "header only": (LINES[0], "no rows"),
-    "workbook": (b"PK\x03\x04rest", "Excel"),
+    "workbook": (b"PK\x03\x04\x14\x00rest", "Excel"),
     "cut parquet": (b"PAR1 and no more", "truncated, or is not a Parquet file"),
 }
 
@@ -226,7 +226,7 @@ def test_a_continuous_label_is_refused():
 
 
 def test_batches_agree_on_codes_kinds_and_line_numbers(saved, monkeypatch):
-    monkeypatch.setattr(source, "CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(delimited, "_CELLS_PER_BATCH", 900)
     words = ["z"] * 1200 + ["a", "m"] * 650
     lines = ["x,word,y"] + [f"{row},{word},{row % 2}" for row, word in enumerate(words)]
     _, column = read_table(saved("\n".join(lines)), {"label": Role(-1)}).features
@@ -241,7 +241,7 @@ def test_batches_agree_on_codes_kinds_and_line_numbers(saved, monkeypatch):
 def test_limits(saved, monkeypatch):
     with pytest.raises(InputError, match="5,000 columns; the limit is 4,096"):
         read_labelled(saved("1," * 5000 + "\n" + "2," * 5000), -1)
-    monkeypatch.setattr(tables, "MAX_CELLS", 10)
+    monkeypatch.setattr(sheets, "MAX_CELLS", 10)
     with pytest.raises(InputError, match="over 10 cells"):
         read_labelled(saved(CLEAN), -1)
 
