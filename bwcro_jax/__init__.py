@@ -8,8 +8,20 @@ from bwcro_jax.errors import InputError
 if TYPE_CHECKING:
     from bwcro_jax import envs, plots, policies, stats, theory
     from bwcro_jax.agent import Agent
-    from bwcro_jax.core import Env, Obs, Policy, Problem, Round, static
+    from bwcro_jax.core import (
+        Env,
+        Feedback,
+        Labels,
+        Obs,
+        Policy,
+        Problem,
+        Pull,
+        Round,
+        Source,
+        static,
+    )
     from bwcro_jax.debug import check_policy, trace
+    from bwcro_jax.engine.rollout import rollout
     from bwcro_jax.planning import plan
     from bwcro_jax.sweep.run import run
     from bwcro_jax.sweep.store import load
@@ -20,11 +32,16 @@ __version__ = "0.1.0"
 # do not wait for JAX and matplotlib.
 _HOMES = {
     "Env": "core",
+    "Feedback": "core",
+    "Labels": "core",
     "Obs": "core",
     "Policy": "core",
     "Problem": "core",
+    "Pull": "core",
     "Round": "core",
+    "Source": "core",
     "static": "core",
+    "rollout": "engine.rollout",
     "Agent": "agent",
     "plan": "planning",
     "check_policy": "debug",
@@ -36,17 +53,22 @@ _HOMES = {
 __all__ = [
     "Agent",
     "Env",
+    "Feedback",
     "InputError",
+    "Labels",
     "Obs",
     "Policy",
     "Problem",
+    "Pull",
     "Round",
+    "Source",
     "check_policy",
     "envs",
     "load",
     "plan",
     "plots",
     "policies",
+    "rollout",
     "run",
     "static",
     "stats",

@@ -9,8 +9,11 @@ from bwcro_jax.core.component import (
     Probability,
     static,
 )
-from bwcro_jax.core.env import Env, Event, LoggedEnv, Round
-from bwcro_jax.core.policy import Examples, Obs, Policy, Problem
+from bwcro_jax.core.env import Env, Event, LoggedEnv, Pull, Round
+from bwcro_jax.core.hooks import Examples, State
+from bwcro_jax.core.labels import Feedback, Labels, Source
+from bwcro_jax.core.policy import Policy
+from bwcro_jax.core.problem import Obs, Problem
 from bwcro_jax.errors import InputError
 
 __all__ = [
@@ -19,8 +22,10 @@ __all__ = [
     "Env",
     "Event",
     "Examples",
+    "Feedback",
     "Finite",
     "InputError",
+    "Labels",
     "LoggedEnv",
     "NonNegative",
     "Obs",
@@ -28,6 +33,9 @@ __all__ = [
     "Positive",
     "Probability",
     "Problem",
+    "Pull",
     "Round",
+    "Source",
+    "State",
     "static",
 ]

@@ -3,7 +3,19 @@
 import copy
 import dataclasses
 import functools
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform, get_origin
+import re
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 import jax
 from annotated_types import Ge, Interval
@@ -11,6 +23,7 @@ from annotated_types import Ge, Interval
 from bwcro_jax.limits import MAX_HORIZON, MIN_POSITIVE
 
 AnyComponent = TypeVar("AnyComponent", bound="Component")
+Tree = TypeVar("Tree")  # a pytree that comes back with the same structure
 
 # A sweep checks these ranges on the host; inside `step` the values are traced scalars.
 Finite = float
@@ -23,7 +36,8 @@ Count = Annotated[int, Interval(ge=0, le=MAX_HORIZON)]
 def static(default: Any = dataclasses.MISSING) -> Any:
     """Mark a field as part of the compiled program, such as a number that sets a shape.
 
-    Each value compiles once. Fields annotated `str`, `bool` or `Literal` are static already.
+    Each value compiles once. Fields annotated `str`, `bool` or `Literal`, with or without
+    `| None`, are static already.
 
     >>> import bwcro_jax as bw
     >>> class Windowed(bw.Policy):
@@ -35,14 +49,23 @@ def static(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def _is_switch(annotation: object) -> bool:
+    """Whether it is `str`, `bool` or a `Literal`, or a union of those with None."""
+    if isinstance(annotation, str):  # postponed annotations
+        words = set(re.findall(r"\w+", re.sub(r"Literal\[.*?\]", "str", annotation)))
+        return words - {"None", "Optional", "Union", "typing"} in (
+            {"str"},
+            {"bool"},
+            {"str", "bool"},
+        )
+    if get_origin(annotation) in (Union, UnionType):
+        return all(member is NoneType or _is_switch(member) for member in get_args(annotation))
+    return annotation in (str, bool) or get_origin(annotation) is Literal
+
+
 def is_static(field: dataclasses.Field[Any]) -> bool:
     """Whether a field is compiled in, as opposed to traced."""
-    annotation = field.type
-    if isinstance(annotation, str):  # postponed annotations
-        is_switch = annotation in ("str", "bool") or annotation.startswith("Literal[")
-    else:
-        is_switch = annotation in (str, bool) or get_origin(annotation) is Literal
-    return is_switch or bool(field.metadata.get("static"))
+    return _is_switch(field.type) or bool(field.metadata.get("static"))
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -96,5 +119,5 @@ def parts(component: Component) -> dict[str, Component]:
 
 def overriding(component: Component, hook: str) -> bool:
     """Whether a component, or one inside it, replaces the default of an optional method."""
-    definitions = sum(hook in vars(owner) for owner in type(component).__mro__)
-    return definitions > 1 or any(overriding(part, hook) for part in parts(component).values())
+    versions = {id(vars(owner)[hook]) for owner in type(component).__mro__ if hook in vars(owner)}
+    return len(versions) > 1 or any(overriding(part, hook) for part in parts(component).values())

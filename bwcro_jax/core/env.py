@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from bwcro_jax.core.component import Component
-from bwcro_jax.core.policy import Problem
+from bwcro_jax.core.problem import Problem
 from bwcro_jax.errors import InputError
 
 
@@ -21,6 +24,27 @@ class Round(NamedTuple):
 
     means: Array
     contexts: Array | None = None
+
+
+class Pull(NamedTuple):
+    """An arm that is being played, and the randomness that decides its reward.
+
+    Attributes:
+        action: the arm (int32).
+        mean: its expected reward on this step.
+        noise: one uniform in (0, 1).
+        key: a random key, for a reward that needs more than one uniform.
+        item: how many labels of this arm were bought before, if `Problem.items` is set.
+
+    >>> Pull(action=0, mean=0.5, noise=0.3, key=jax.random.key(0)).item is None
+    True
+    """
+
+    action: Array
+    mean: Array
+    noise: Array
+    key: Array
+    item: Array | None = None
 
 
 class Env(Component):
@@ -65,7 +89,7 @@ class Env(Component):
         return 0
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Any:
-        """Draw what stays fixed through one trial, such as its true weights: any pytree."""
+        """Draw one trial's `instance`, such as its true weights: any pytree."""
         return ()
 
     def round(self, instance: Any, t: Array, noise: Array) -> Round:
@@ -76,6 +100,32 @@ class Env(Component):
         """Draw a reward with this mean from one uniform in (0, 1). Bernoulli by default."""
         return (noise < mean).astype(float)
 
+    def pay(self, instance: Any, pull: Pull) -> Array:
+        """Define this in place of `reward` if the draw depends on the arm, or needs a key."""
+        return self.reward(pull.mean, pull.noise)
+
+    def move(self, instance: Any, key: Array, t: Array, action: Array) -> Any:
+        """The instance after a round in which `action` was played. By default it stays fixed."""
+        return instance
+
+    @property
+    def knows_means(self) -> bool:
+        """Whether `round` gives true means. If not, results hold reward and no regret."""
+        return True
+
+    def counts(self, instance: Any, key: Array, action: Array) -> ArrayLike:
+        """Whether this round counts as a step. If not, only `move` happens, and t stays."""
+        return True
+
+    def exhausted(self, instance: Any) -> ArrayLike:
+        """Whether it has no more rounds to offer, which ends the trial. Goes with `counts`."""
+        return False
+
+    @property
+    def redraws(self) -> bool:
+        """Whether the policy gets a fresh key after a round that did not count."""
+        return False
+
 
 class Event(NamedTuple):
     """One line of a log: `[arms, dim]` contexts, the arm that was shown, and its reward."""
@@ -85,8 +135,15 @@ class Event(NamedTuple):
     reward: Array
 
 
+class Cursor(NamedTuple):
+    """Where a trial began in a log, and how many events it has read."""
+
+    start: Array
+    read: Array
+
+
 class LoggedEnv(Env):
-    """A log of uniformly random actions, which the engine replays by rejection sampling."""
+    """A log of uniformly random actions, which is replayed by rejection sampling."""
 
     @property
     def events(self) -> int:
@@ -96,3 +153,31 @@ class LoggedEnv(Env):
     def event(self, index: Array) -> Event:
         """The event at a position in the log."""
         raise NotImplementedError
+
+    def _current(self, cursor: Cursor) -> Event:
+        position = cursor.start + cursor.read
+        return self.event(jnp.where(position < self.events, position, position - self.events))
+
+    def init(self, key: Array, cost: Array, horizon: Array) -> Cursor:
+        return Cursor(jax.random.randint(key, (), 0, self.events, jnp.int32), jnp.int32(0))
+
+    def round(self, instance: Cursor, t: Array, noise: Array) -> Round:
+        # Only the logged arm can count, so its reward stands for every arm's.
+        event = self._current(instance)
+        return Round(jnp.full(self.problem().arms, event.reward, float), event.contexts)
+
+    def reward(self, mean: Array, noise: Array) -> Array:
+        return mean
+
+    def move(self, instance: Cursor, key: Array, t: Array, action: Array) -> Cursor:
+        return instance._replace(read=instance.read + 1)
+
+    @property
+    def knows_means(self) -> bool:
+        return False
+
+    def counts(self, instance: Cursor, key: Array, action: Array) -> Array:
+        return action == self._current(instance).action
+
+    def exhausted(self, instance: Cursor) -> Array:
+        return instance.read >= self.events

@@ -27,8 +27,16 @@ class Stream(enum.IntEnum):
     REWARD = 2
     ROUND = 3
     POLICY = 4
+    POLICY_START = 5
+    REWARD_BY_ARM = 6
+    REWARD_KEY = 7
+    MOVE = 8
+    COUNTS = 9
+    LABEL_ERROR = 10
+    DELIVERY = 11
 
 
+@jax.jit  # for the cache: it is traced once for each shape
 def threefry(key0: Array, key1: Array, count0: ArrayLike, count1: ArrayLike) -> tuple[Array, Array]:
     """Two random words from a key and a counter. All are uint32 and broadcast together."""
     shape = jnp.broadcast_shapes(*(jnp.shape(word) for word in (key0, count0, count1)))
@@ -100,3 +108,13 @@ def round_noise(key: Array, t: Array, draws: int) -> Array:
         return jnp.zeros(0)
     pairs = jnp.arange((draws + 1) // 2, dtype=jnp.int32)
     return _both_uniforms(*words(key, Stream.ROUND, t, pairs), axis=0).reshape(-1)[:draws]
+
+
+def step_noise(key: Array, t: Array) -> Array:
+    """The uniform that decides step `t`'s reward. Two steps share one hash."""
+    low, high = words(key, Stream.REWARD, (t - 1) >> 1)
+    return uniform(jnp.where(t & 1, low, high)).astype(float)
+
+
+def two_uniforms(key: Array, stream: Stream, row: ArrayLike, column: ArrayLike = 0) -> list[Array]:
+    return [uniform(word).astype(float) for word in words(key, stream, row, column)]

@@ -1,0 +1,46 @@
+"""What is done on the host to a setting before it is traced."""
+
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from bwcro_jax.core import Env, InputError, Labels, Policy
+from bwcro_jax.core.component import parts, with_fields
+from bwcro_jax.engine.setting import Mechanics, Pairing, Setting, as_arrays
+from bwcro_jax.errors import naming
+
+
+def prepared(setting: Setting) -> Setting:
+    """The setting with its policy, and each policy inside it, fitted and solved."""
+    problem = setting.problem
+
+    def prepare(policy: Any) -> Policy[Any]:
+        inner = {name: prepare(part) for name, part in parts(policy).items()}
+        whole = with_fields(policy, **inner) if inner else policy
+        return whole.study(setting.env.examples).prepare(problem, setting.cost, setting.horizon)
+
+    return setting._replace(policy=prepare(setting.policy))
+
+
+def traceable_setting(
+    policy: Policy[Any],
+    env: Env,
+    cost: ArrayLike,
+    horizon: int,
+    labels: Labels | None,
+    pairing: Pairing,
+) -> Setting:
+    """One cell's setting, from numbers that may be tracers."""
+    horizon = operator.index(horizon)
+    if horizon < 1:
+        raise InputError(f"horizon = {horizon}: should be at least 1")
+    mechanics = Mechanics.of([labels], horizon, pairing)
+    setting = Setting(policy, env.load(), cost, horizon, labels, mechanics)
+    if labels is not None:
+        problem = setting.problem
+        with naming("labels"):
+            labels.check(problem.arms, problem.rewards, problem.reveals)
+    setting = as_arrays(prepared(setting))
+    return setting._replace(cost=jnp.asarray(cost, float), horizon=jnp.int32(horizon))

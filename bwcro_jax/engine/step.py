@@ -1,0 +1,216 @@
+"""One trial: how it begins, and how a policy and an environment meet on each step."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bwcro_jax.core import Feedback, Obs, Pull
+from bwcro_jax.core.component import overriding, with_fields
+from bwcro_jax.engine import calls, streams
+from bwcro_jax.engine.purchases import Account, open_account, purchase
+from bwcro_jax.engine.setting import Setting, as_arrays
+from bwcro_jax.engine.streams import Stream
+
+
+class Trial(NamedTuple):
+    """A trial between two steps. A part that its setting does not need is None.
+
+    Attributes:
+        key: its `[2]` key words.
+        priority: `[arms]`, which decides ties.
+        instance: the environment's state.
+        state: the policy's state.
+        spoilt: whether that state has ever held a NaN.
+        account: its labels on their way.
+        bought: `[arms]` labels paid for, where draws follow them.
+        rounds: how many the environment has offered, where not all count as steps.
+    """
+
+    key: Array
+    priority: Array
+    instance: Any
+    state: Any
+    spoilt: Array
+    account: Account | None
+    bought: Array | None
+    rounds: Array | None
+
+
+class Outcome(NamedTuple):
+    """One round.
+
+    Attributes:
+        counted: whether it counts as a step. If not, the rest means nothing.
+        source: who was paid for a label, from 1, or 0 (int32).
+        fee: what was paid, as a multiple of the cost.
+        reward: the drawn reward, seen or not.
+        means: `[arms]` expected rewards.
+        mean, gap: the played arm's, and its distance from the best. NaN if it does not exist.
+    """
+
+    counted: Array
+    action: Array
+    source: Array
+    fee: Array
+    reward: Array
+    means: Array
+    mean: Array
+    gap: Array
+    contexts: Array
+
+
+def begin(setting: Setting, key: Array) -> Trial:
+    """Draw a trial from its `[2]` key words."""
+    env, problem = setting.env, as_arrays(setting.problem)
+    instance = env.init(streams.jax_key(key, Stream.INSTANCE), setting.cost, setting.horizon)
+    told = with_fields(problem, key=streams.jax_key(key, Stream.POLICY_START))
+    state, spoilt = calls.first_state(setting.policy, told)
+    by_arm = setting.mechanics.pairing == "arm" or problem.items
+    return Trial(
+        key,
+        streams.priority(key, problem.arms),
+        as_arrays(instance),
+        state,
+        spoilt,
+        open_account(setting, blank_feedback(setting)),
+        jnp.zeros(problem.arms, jnp.int32) if by_arm else None,
+        jnp.int32(0) if overriding(env, "counts") else None,
+    )
+
+
+def blank_feedback(setting: Setting) -> Feedback:
+    """Zeros in the shapes of this setting's labels."""
+    problem, zero = setting.problem, jnp.int32(0)
+    rewards = jnp.zeros(problem.arms) if problem.reveals == "class" else None
+    item = zero if problem.items else None
+    return Feedback(zero, jnp.zeros(()), jnp.zeros(problem.dim), zero + 1, zero, rewards, item)
+
+
+def observe(setting: Setting, trial: Trial, t: Array) -> tuple[Array, Obs]:
+    """The `[arms]` means of step `t`, and what the policy sees of it."""
+    problem, account = as_arrays(setting.problem), trial.account
+    noise = streams.round_noise(trial.key, _round_number(trial, t), setting.env.draws)
+    means, contexts = setting.env.round(trial.instance, t, noise)
+    orders_left, order_size = account.orders(setting) if account else (None, None)
+    obs = Obs(
+        t=t,
+        horizon=setting.horizon,
+        cost=setting.cost,
+        contexts=jnp.zeros((problem.arms, 0)) if contexts is None else contexts.astype(float),
+        priority=trial.priority,
+        problem=problem,
+        outstanding_by_source=account.outstanding if account else None,
+        orders_left=orders_left,
+        order_size=order_size,
+    )
+    return jnp.asarray(means, float), obs
+
+
+def _round_number(trial: Trial, t: Array) -> Array:
+    return t if trial.rounds is None else trial.rounds + 1
+
+
+def decide(setting: Setting, trial: Trial, obs: Obs) -> calls.Decision[Any]:
+    number = _round_number(trial, obs.t) if setting.env.redraws else obs.t
+    key = streams.jax_key(trial.key, Stream.POLICY, number)
+    decision = calls.decide(setting.policy, trial.state, key, obs)
+    return decision._replace(action=decision.action.astype(jnp.int32))
+
+
+def worth(means: Array, action: Array) -> tuple[Array, Array]:
+    """An action's mean and gap. The gap is NaN for an arm that does not exist."""
+    mean = lax.dynamic_index_in_dim(means, action, keepdims=False, allow_negative_indices=False)
+    exists = action.astype(jnp.uint32) < len(means)
+    return mean, jnp.where(exists, jnp.max(means) - mean, jnp.nan)
+
+
+def play(
+    setting: Setting, trial: Trial, t: Array, noise: Array | None = None
+) -> tuple[Trial, Outcome]:
+    """Offer the policy one round as step `t`. `noise` is `streams.step_noise`, if drawn ahead."""
+    env, key, number = setting.env, trial.key, _round_number(trial, t)
+    means, obs = observe(setting, trial, t)
+    decision = decide(setting, trial, obs)
+    action, (mean, gap) = decision.action, worth(means, decision.action)
+    counted = env.counts(trial.instance, streams.jax_key(key, Stream.COUNTS, number), action)
+    if trial.rounds is not None:
+        counted = counted | jnp.isnan(gap)  # so that a missing arm is reported
+
+    def settle() -> tuple[Trial, Array, Array, Array]:
+        stepped = trial._replace(state=decision.state, spoilt=trial.spoilt | decision.spoilt)
+        return _settle(setting, stepped, obs, means, action, decision.wanted, noise)
+
+    def pass_over() -> tuple[Trial, Array, Array, Array]:
+        return trial, jnp.int32(0), jnp.zeros(()), jnp.zeros(())
+
+    after, *bill = settle() if counted is True else lax.cond(counted, settle, pass_over)
+    moved = env.move(trial.instance, streams.jax_key(key, Stream.MOVE, number), t, action)
+    rounds = None if trial.rounds is None else number
+    source, fee, reward = bill
+    return (
+        after._replace(instance=as_arrays(moved), rounds=rounds),
+        Outcome(jnp.asarray(counted), action, source, fee, reward, means, mean, gap, obs.contexts),
+    )
+
+
+def _settle(
+    setting: Setting,
+    trial: Trial,
+    obs: Obs,
+    means: Array,
+    action: Array,
+    wanted: Array | bool,
+    noise: Array | None,
+) -> tuple[Trial, Array, Array, Array]:
+    """Draw the reward, and buy its label if that is wanted. Returns source, fee and reward too."""
+    key, t, arm = trial.key, obs.t, action.astype(jnp.uint32)
+    earlier = None if trial.bought is None else trial.bought[arm]
+    place: tuple[Array, Array | int] = (t, 0)
+    if earlier is not None and setting.mechanics.pairing == "arm":
+        place = (earlier, action + 1)
+        noise = streams.two_uniforms(key, Stream.REWARD_BY_ARM, *place)[0]
+    elif noise is None:
+        noise = streams.step_noise(key, t)
+    item = earlier if obs.problem.items else None
+    reward_key = jax.random.wrap_key_data(
+        jnp.stack(streams.words(key, Stream.REWARD_KEY, *place)), impl="threefry2x32"
+    )
+    pull = Pull(action, worth(means, action)[0], noise, reward_key, item)
+    reward = jnp.asarray(setting.env.pay(trial.instance, pull), float)
+
+    source = jnp.asarray(wanted, jnp.int32)
+    if obs.orders_left is not None:
+        source = jnp.where(obs.orders_left > 0, source, 0)
+    paid = source != 0
+    rewards = means if obs.problem.reveals == "class" else None
+    seller = jnp.int32(1) if trial.account is None else jnp.maximum(source, 1)
+    truth = Feedback(action, reward, obs.contexts[arm], seller, jnp.int32(0), rewards, item)
+    if trial.account is None:
+        arrived = wanted if isinstance(wanted, bool) else paid
+        state, spoilt = calls.learn_if(arrived, setting.policy, trial.state, truth)
+        account, fee = None, paid.astype(float)
+    else:
+        account, state, spoilt, fee = purchase(
+            setting, trial.account, trial.state, truth, paid, key, t, place
+        )
+        # As for an arm that does not exist.
+        fee = jnp.where(source.astype(jnp.uint32) <= len(account.outstanding), fee, jnp.nan)
+    bought = None if trial.bought is None else trial.bought.at[arm].add(paid.astype(jnp.int32))
+    settled = trial._replace(
+        state=state, spoilt=trial.spoilt | spoilt, account=account, bought=bought
+    )
+    return settled, source, fee, reward
+
+
+def step(setting: Setting, trial: Trial, t: Array) -> tuple[Trial, Outcome]:
+    """Step `t`: rounds until one counts. None does if the environment is exhausted first."""
+    if trial.rounds is None:
+        return play(setting, trial, t)
+
+    def searching(loop: tuple[Trial, Outcome]) -> Array:
+        return ~loop[1].counted & ~jnp.asarray(setting.env.exhausted(loop[0].instance))
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(play, setting, trial, t)[1])
+    return lax.while_loop(searching, lambda loop: play(setting, loop[0], t), (trial, blank))
