@@ -3,23 +3,32 @@
 The bounds take numbers, NumPy arrays or a result's coordinates, and broadcast them.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike, NDArray
 
 from bwcro_jax.errors import InputError, unknown
 from bwcro_jax.stats.intervals import upper_tail
-from bwcro_jax.stats.selection import checked_variable, policies_of, select, single_valued
+from bwcro_jax.stats.selection import (
+    Selection,
+    checked_variable,
+    policies_of,
+    select,
+    single_valued,
+)
 
 __all__ = ["exponents", "fixed_n_bound", "lower_bound", "wiw_bound", "worst_case_gap"]
+
+Floats = NDArray[np.float64] | xr.DataArray
 
 _RATES = {"horizon": 2 / 3, "cost": 1 / 3}
 _RESAMPLES = 2000
 
 
-def _checked(name: str, value: Any, least: float, *, inclusive: bool = True) -> Any:
+def _checked(name: str, value: ArrayLike, least: float, *, inclusive: bool = True) -> Floats:
     """As floats. A DataArray stays one, so that it broadcasts by name."""
     try:
         numbers = np.asarray(value, float)
@@ -32,14 +41,14 @@ def _checked(name: str, value: Any, least: float, *, inclusive: bool = True) -> 
     return value.astype(float) if isinstance(value, xr.DataArray) else numbers
 
 
-def _confidence_log(events: Any, delta: Any) -> Any:
+def _confidence_log(events: ArrayLike, delta: ArrayLike) -> Floats:
     delta = _checked("delta", delta, 0, inclusive=False)
     if np.any(delta > 1):
         raise InputError("delta is the chance that the bound fails, so it should be at most 1")
     return np.log(events / delta)
 
 
-def worst_case_gap(horizon: Any, cost: Any) -> Any:
+def worst_case_gap(horizon: ArrayLike, cost: ArrayLike) -> Floats:
     """Δ = (c/T)^(1/3), at which telling two arms apart costs about as much as guessing.
 
     >>> print(f"{worst_case_gap(horizon=8000, cost=1):.3f}")
@@ -48,7 +57,7 @@ def worst_case_gap(horizon: Any, cost: Any) -> Any:
     return np.cbrt(_checked("cost", cost, 0) / _checked("horizon", horizon, 1))
 
 
-def lower_bound(horizon: Any, cost: Any, arms: Any) -> Any:
+def lower_bound(horizon: ArrayLike, cost: ArrayLike, arms: ArrayLike) -> Floats:
     """Theorem 3: on `LowerBound`, every policy's mean regret is ≥ (s/6 − s²/16)·c^(1/3)·T^(2/3).
 
     s = (k − 6)/k. The proof says nothing for k ≤ 6, where this is 0.
@@ -66,12 +75,12 @@ def lower_bound(horizon: Any, cost: Any, arms: Any) -> Any:
 
 
 def wiw_bound(
-    horizon: Any,
-    cost: Any,
-    arms: Any = 2,
-    delta: Any = 0.5,
+    horizon: ArrayLike,
+    cost: ArrayLike,
+    arms: ArrayLike = 2,
+    delta: ArrayLike = 0.5,
     constants: Literal["main", "appendix"] = "main",
-) -> Any:
+) -> Floats:
     """Theorem 1: with probability 1 − δ, `WiW`'s regret is at most (1 + c)·n + T·w.
 
     w is the worth-it-width under the policy's `constants`, and n = min(T, 2k·T·w/c) is A.4's count
@@ -90,7 +99,13 @@ def wiw_bound(
     return (1 + cost) * labels + np.cbrt(spread * cost * horizon**2)
 
 
-def fixed_n_bound(horizon: Any, cost: Any, arms: Any = 2, delta: Any = 0.5, K: Any = None) -> Any:
+def fixed_n_bound(
+    horizon: ArrayLike,
+    cost: ArrayLike,
+    arms: ArrayLike = 2,
+    delta: ArrayLike = 0.5,
+    K: ArrayLike | None = None,
+) -> Floats:
     """Theorem 2: `FixedN`'s expected regret is at most c·n + T·K/√n, n = min(T, (TK/2c)^(2/3)).
 
     K bounds the base's regret over n labelled steps by K√n. It defaults to UCB's 8√(k ln(Tk/δ)).
@@ -109,7 +124,7 @@ def fixed_n_bound(horizon: Any, cost: Any, arms: Any = 2, delta: Any = 0.5, K: A
 
 
 def exponents(
-    results: xr.Dataset, /, over: str | None = "gap", *, confidence: float = 0.95, **at: Any
+    results: xr.Dataset, /, over: str | None = "gap", *, confidence: float = 0.95, **at: Selection
 ) -> pd.DataFrame:
     """Fit worst-case mean regret as A·T^a·c^b, by least squares on the logarithms.
 

@@ -2,28 +2,39 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bwcro_jax.errors import InputError, unknown
+from bwcro_jax.plots.canvas import tick_text
 from bwcro_jax.spec.keys import read_table
+from bwcro_jax.stats.selection import Value
 
-# Ends the label of a policy's twin, which follows the paper to the letter.
+# Ends the name of a policy's twin, which follows the paper to the letter.
 PRINTED = " (printed)"
 SPECS = Path(__file__).with_name("specs")
+_SYMBOLS = {"horizon": "T", "cost": "c", "gap": "Δ", "noise_var": "σ²", "dim": "d", "delta": "δ"}
+
+
+def cell_text(cell: Mapping[str, Value]) -> str:
+    """In the paper's symbols, such as "T = 10,000, c = 1"."""
+    return ", ".join(
+        f"{_SYMBOLS[name]} = {tick_text(value)}" if name in _SYMBOLS else str(value)
+        for name, value in cell.items()
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
     """`quick` and `quick_env` replace keys of the spec.
 
-    A quick run is mostly compiling, so it leaves out the labels that end in one of `quick_omits`.
+    A quick run is mostly compiling, so it leaves out the names that end in one of `quick_omits`.
     """
 
     name: str
-    quick: dict[str, Any]
-    quick_env: dict[str, Any] = dataclasses.field(default_factory=dict)
+    quick: Mapping[str, object]
+    quick_env: Mapping[str, object] = dataclasses.field(default_factory=dict)
     quick_omits: tuple[str, ...] = ()
 
     @property
@@ -31,12 +42,12 @@ class Experiment:
         return self.name.replace("figure", "figure ").capitalize()
 
     def spec(self, quick: bool = False, omits: tuple[str, ...] = ()) -> dict[str, Any]:
-        """The spec's keys, without the policies whose labels end in one of `omits`."""
+        """The spec's keys, without the policies whose names end in one of `omits`."""
         table = read_table(SPECS / f"{self.name}.toml")
         if quick:
-            table |= self.quick | {"env": table["env"] | self.quick_env}
+            table |= {**self.quick, "env": table["env"] | self.quick_env}
             omits += self.quick_omits
-        kept = {label: one for label, one in table["policies"].items() if not label.endswith(omits)}
+        kept = {name: one for name, one in table["policies"].items() if not name.endswith(omits)}
         return table | {"policies": kept}
 
 

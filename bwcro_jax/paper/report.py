@@ -5,7 +5,6 @@ import dataclasses
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -15,8 +14,7 @@ from bwcro_jax.atomic import write_atomically
 from bwcro_jax.paper.claims import CLAIMS, FAILS, HOLDS, NEEDS_YAHOO, Verdict, judge
 from bwcro_jax.paper.claims.evidence import CONFIDENCE, LARGE_GAP, MUCH, SAME, Claim, Finding
 from bwcro_jax.paper.click_log import is_generated
-from bwcro_jax.paper.experiments import EXPERIMENTS
-from bwcro_jax.paper.panels import cell_text
+from bwcro_jax.paper.experiments import EXPERIMENTS, cell_text
 
 Judged = list[tuple[Claim, dict[str, Verdict]]]
 
@@ -105,11 +103,11 @@ def _table(heads: list[str], rows: list[list[str]]) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *rows)]
 
 
-def _columns(finding: Finding) -> dict[str, Any]:
+def _columns(finding: Finding) -> dict[str, object]:
     return dataclasses.asdict(finding) | {"cell": cell_text(finding.cell)}
 
 
-def _rows(judged: Judged, finished: dict[str, xr.Dataset]) -> list[dict[str, Any]]:
+def _rows(judged: Judged, finished: dict[str, xr.Dataset]) -> list[dict[str, object]]:
     return [
         {
             "name": claim.name,

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
@@ -52,7 +51,7 @@ def reproduce(
         say(f"Claims, under the default readings: {counts}. See {out / 'claims.md'}")
 
 
-def _logged_spec(r6a: Path | None, out: Path, quick: bool) -> dict[str, Any]:
+def _logged_spec(r6a: Path | None, out: Path, quick: bool) -> dict[str, object]:
     # A generated log decides no claim, so the printed twins would run for nothing.
     spec = _LOGGED.spec(quick, omits=(PRINTED,) if r6a is None else ())
     log = generated_log(out, quick) if r6a is None else r6a.expanduser()

@@ -1,6 +1,6 @@
 """Net value against labels bought."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import pandas as pd
 import xarray as xr
@@ -13,7 +13,7 @@ from bwcro_jax.plots.style import styles
 _CURVES = {"voi": ("one at a time (voi)", "voi"), "batch": ("one batch, split evenly", "fixed_n")}
 
 
-def draw(table: pd.DataFrame, choice: dict[Any, Any], ax: Axes | None) -> Axes:
+def draw(table: pd.DataFrame, choice: Mapping[Hashable, float], ax: Axes | None) -> Axes:
     ax = axes_for(xr.Dataset(), ax, "labels bought, on average", "net gain over labelling nothing")
     looks = styles(xr.Dataset(coords={"policy": [kind for _, kind in _CURVES.values()]}))
     for way, (caption, kind) in _CURVES.items():
@@ -22,8 +22,8 @@ def draw(table: pd.DataFrame, choice: dict[Any, Any], ax: Axes | None) -> Axes:
         low, high = rows.gain - rows.gain_margin, rows.gain + rows.gain_margin
         ax.fill_between(rows.labels, low, high, color=looks[kind].color, alpha=0.2, linewidth=0)
     ax.axhline(0, color="0.6", linewidth=0.8)
-    ring: dict[str, Any] = {"markersize": 12, "markerfacecolor": "none", "clip_on": False}
-    ax.plot(choice["labels"], choice["gain"], "ko", label="recommended", **ring)
+    (ring,) = ax.plot(choice["labels"], choice["gain"], "ko", label="recommended")
+    ring.set(markersize=12, markerfacecolor="none", clip_on=False)
     ax.set_xlim(left=0)
     if choice["gain"] > 0:  # or the losses of buying far too many would flatten the peak
         ax.set_ylim(bottom=max(ax.get_ylim()[0], -0.5 * table.gain.max()))

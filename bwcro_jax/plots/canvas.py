@@ -1,7 +1,7 @@
 """What every plot shares: its axes, wording, scales and legend, and saving it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from bwcro_jax.atomic import write_atomically
-from bwcro_jax.stats.selection import value_text
+from bwcro_jax.stats.selection import Value, fixed_values, value_text
 
 PANEL_INCHES = (5.6, 3.7)
 _CAPTIONS = {
@@ -33,7 +33,7 @@ _CAPTIONS = {
     "delta": "confidence parameter δ",
 }
 # Without these, each format would record when it was written.
-_UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 def literal(text: str) -> str:
@@ -48,23 +48,28 @@ def caption(name: str, per_step: bool = False) -> str:
     return literal(_CAPTIONS.get(name, name)) + (" per step" if is_rate else "")
 
 
-def tick_text(value: Any) -> str:
+def tick_text(value: Value) -> str:
     """Grouped thousands, and three digits of a fraction."""
     if isinstance(value, str | bool):
         return literal(str(value))
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def cell_title(cell: xr.Dataset) -> str:
-    """The values that a plot holds fixed."""
-    fixed = {name: values.item() for name, values in cell.coords.items() if values.ndim == 0}
+def values_text(values: Mapping[str, Value]) -> str:
+    """Such as "horizon = 10,000, cost = 1"."""
     parts = [
         f"{name} = {f'{value:,}' if type(value) is int else value_text(value)}"
-        for name, value in fixed.items()
+        for name, value in values.items()
     ]
+    return literal(", ".join(parts))
+
+
+def cell_title(cell: xr.Dataset) -> str:
+    """The values that a plot holds fixed."""
+    parts = [values_text(fixed_values(cell))]
     if (finished := cell.attrs.get("finished", 1)) < 1:
         parts.append(f"{np.floor(100 * finished):.0f}% finished")
-    return literal(", ".join(parts))
+    return ", ".join(filter(None, parts))
 
 
 def axes_for(cell: xr.Dataset, ax: Axes | None, xlabel: str, ylabel: str) -> Axes:

@@ -12,6 +12,7 @@ from bwcro_jax.plots import canvas
 from bwcro_jax.plots.style import styles
 from bwcro_jax.stats.intervals import Interval, mean_interval, t_interval
 from bwcro_jax.stats.selection import (
+    Selection,
     checked_variable,
     policies_of,
     select,
@@ -89,7 +90,7 @@ def over_time(
     log_x: bool | None = None,
     log_y: bool | None = None,
     ax: Axes | None = None,
-    **at: Any,
+    **at: Selection,
 ) -> Axes:
     """A variable's running total against the step t, in one cell of the grid.
 
@@ -136,7 +137,7 @@ def against(
     log_x: bool | None = None,
     log_y: bool | None = None,
     ax: Axes | None = None,
-    **at: Any,
+    **at: Selection,
 ) -> Axes:
     """Any per-trial variable's mean against one axis. The options are those of `over_time`.
 

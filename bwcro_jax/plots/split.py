@@ -11,6 +11,7 @@ from bwcro_jax.plots import canvas
 from bwcro_jax.plots.style import shaded, styles
 from bwcro_jax.stats.intervals import mean_interval
 from bwcro_jax.stats.selection import (
+    Selection,
     checked_variable,
     policies_of,
     select,
@@ -28,7 +29,7 @@ def regret_split(
     per_step: bool = False,
     confidence: float = 0.95,
     ax: Axes | None = None,
-    **at: Any,
+    **at: Selection,
 ) -> Axes:
     """Each policy's regret in one cell, split into the cost of labels and of wrong actions.
 

@@ -16,6 +16,7 @@ from bwcro_jax.plots import canvas
 from bwcro_jax.plots.style import styles
 from bwcro_jax.stats.intervals import difference_interval, mean_interval
 from bwcro_jax.stats.selection import (
+    Selection,
     checked_variable,
     loss_sign,
     policies_of,
@@ -68,7 +69,7 @@ def winners(
     per_step: bool = False,
     confidence: float = 0.95,
     ax: Axes | None = None,
-    **at: Any,
+    **at: Selection,
 ) -> Axes:
     """Colour each cell of two axes by the policy with the best mean.
 

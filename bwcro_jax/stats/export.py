@@ -4,20 +4,19 @@ import csv
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from bwcro_jax.atomic import write_atomically
 from bwcro_jax.errors import InputError
-from bwcro_jax.stats.selection import select
+from bwcro_jax.stats.selection import Selection, select
 from bwcro_jax.stats.tables import summary, trial_table
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
@@ -28,7 +27,7 @@ def to_csv(
     *,
     per_trial: bool = False,
     overwrite: bool = False,
-    **at: Any,
+    **at: Selection,
 ) -> None:
     """Write the results' `summary`, or each finished trial, or a table that you already have.
 

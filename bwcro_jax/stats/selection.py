@@ -1,18 +1,21 @@
 """Picks cells and variables out of a result, and words the refusal when that fails."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bwcro_jax.errors import InputError, unknown
+
+Value = str | bool | int | float  # one place on an axis
+Selection = Value | Sequence[Value] | ArrayLike
 
 _SMALLER_IS_BETTER = ("regret", "action_regret", "labels")
 _NOT_AXES = ("policy", "trial", "point")
 
 
-def value_text(value: Any) -> str:
+def value_text(value: Value) -> str:
     """An axis's value as a person would type it."""
     return f"{value:g}" if isinstance(value, float) else str(value)
 
@@ -21,6 +24,11 @@ def axes_of(results: xr.Dataset) -> list[str]:
     """The grid's axes, in the order of the variables' dimensions."""
     dims = dict.fromkeys(dim for values in results.data_vars.values() for dim in values.dims)
     return [str(dim) for dim in dims if dim not in _NOT_AXES]
+
+
+def fixed_values(results: xr.Dataset) -> dict[str, Value]:
+    """The settings that have one value, and are not dimensions."""
+    return {str(name): values.item() for name, values in results.coords.items() if not values.ndim}
 
 
 def policies_of(results: xr.Dataset) -> list[str]:
@@ -49,7 +57,7 @@ def loss_sign(variable: str) -> int:
     return 1 if variable in _SMALLER_IS_BETTER else -1
 
 
-def _position(name: str, values: list[Any], wanted: Any) -> int:
+def _position(name: str, values: list[Value], wanted: Value) -> int:
     """Takes a value, or its text from a command line. Six digits of a float are enough."""
     texts = [str(value) for value in values]
     if str(wanted) in texts:
@@ -61,14 +69,14 @@ def _position(name: str, values: list[Any], wanted: Any) -> int:
     except (TypeError, ValueError):
         raise InputError(f"{name} = {wanted!r}: should be a number") from None
     nearest = int(distances.argmin())
-    tolerance = 1e-5 * abs(values[nearest]) if isinstance(values[0], float) else 0
+    tolerance = 1e-5 * abs(float(values[nearest])) if isinstance(values[0], float) else 0
     if distances[nearest] <= tolerance:
         return nearest
     listed = ", ".join(map(value_text, values[:30])) + (", ..." if len(values) > 30 else "")
     raise InputError(f"{name} = {wanted} was not run; choose from {listed}")
 
 
-def select(results: xr.Dataset, at: Mapping[str, Any]) -> xr.Dataset:
+def select(results: xr.Dataset, at: Mapping[str, Selection]) -> xr.Dataset:
     """Keep the named values of some axes, or of `policy`. No dimension is dropped."""
     if not isinstance(results, xr.Dataset) or not {"policy", "trial"} <= set(results.coords):
         raise InputError(
@@ -80,7 +88,7 @@ def select(results: xr.Dataset, at: Mapping[str, Any]) -> xr.Dataset:
     if "trial" not in results.dims:
         totals = [name for name, values in results.data_vars.items() if "point" not in values.dims]
         results = results[totals].expand_dims("trial")
-    fixed = [str(name) for name, values in results.coords.items() if values.ndim == 0]
+    fixed = fixed_values(results)
     known = ["policy", *axes_of(results), *fixed]
     for name, wanted in at.items():
         if name not in known:

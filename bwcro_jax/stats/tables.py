@@ -1,7 +1,6 @@
 """Results as DataFrames, with one row for each policy in each cell."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import xarray as xr
 from bwcro_jax.errors import InputError
 from bwcro_jax.stats.intervals import difference_interval, mean_interval
 from bwcro_jax.stats.selection import (
+    Selection,
     axes_of,
     checked_variable,
     loss_sign,
@@ -31,7 +31,7 @@ def summary(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
-    **at: Any,
+    **at: Selection,
 ) -> pd.DataFrame:
     """Each variable's mean over trials, indexed by policy and by the grid's axes.
 
@@ -73,7 +73,7 @@ def paired(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
-    **at: Any,
+    **at: Selection,
 ) -> pd.DataFrame:
     """Policy `a` minus policy `b`, trial by trial, indexed by `a` and by the grid's axes.
 

@@ -1,12 +1,11 @@
 """Aligned tables for a terminal."""
 
 import math
-from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from bwcro_jax.stats.selection import axes_of, select, value_text, variables_of
+from bwcro_jax.stats.selection import Value, axes_of, select, value_text, variables_of
 from bwcro_jax.stats.tables import summary
 
 _MAIN = ("regret", "labels", "reward", "steps", "ended_on_best")
@@ -51,7 +50,7 @@ def _by_cell(table: pd.DataFrame, rows: int | None) -> pd.DataFrame:
 
 
 def _keys(table: pd.DataFrame, results: xr.Dataset) -> Columns:
-    def level(name: str) -> list[Any]:
+    def level(name: str) -> list[Value]:
         return table.index.get_level_values(name).tolist()
 
     columns = [(name, list(map(value_text, level(name))), ">") for name in axes_of(results)]

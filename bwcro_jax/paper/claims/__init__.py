@@ -27,8 +27,8 @@ class Verdict:
 
 def judge(claim: Claim, results: xr.Dataset) -> dict[str, Verdict]:
     """The verdict under the "default" reading, and under the "printed" one if that differs."""
-    labels = EXPERIMENTS[claim.experiment].spec()["policies"]
-    printed = Reading(results, frozenset(label for label in labels if label + PRINTED in labels))
+    names = EXPERIMENTS[claim.experiment].spec()["policies"]
+    printed = Reading(results, frozenset(name for name in names if name + PRINTED in names))
     verdicts = {"default": _verdict(claim, Reading(results)), "printed": _verdict(claim, printed)}
     return verdicts if printed.used_a_twin else {"default": verdicts["default"]}
 

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
 from bwcro_jax.paper.experiments import PRINTED
 from bwcro_jax.stats.intervals import mean_interval, t_interval
-from bwcro_jax.stats.selection import trial_values
+from bwcro_jax.stats.selection import Value, trial_values
 
 CONFIDENCE = 0.95
 # What the paper's words are taken to mean, in every claim.
@@ -80,7 +80,7 @@ class Finding:
     estimate: float
     low: float
     high: float
-    cell: dict[str, Any]
+    cell: dict[str, Value]
     cells: int
     cells_passed: int
 

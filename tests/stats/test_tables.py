@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from bwcro_jax import InputError, stats
-from tests.results.handmade import AWKWARD, T_1, T_2, handmade, replayed, two_gaps
+from tests.stats.handmade import AWKWARD, T_1, T_2, handmade, replayed, two_gaps
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan

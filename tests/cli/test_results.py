@@ -5,7 +5,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.plots.gallery import figures
 from bwcro_jax.sweep.store.files import write_result
-from tests.results.handmade import AWKWARD, handmade, replayed, two_gaps
+from tests.stats.handmade import AWKWARD, handmade, replayed, two_gaps
 
 
 @pytest.fixture

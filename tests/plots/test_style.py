@@ -2,7 +2,7 @@ import numpy as np
 
 from bwcro_jax import plots
 from bwcro_jax.plots.style import styles
-from tests.results.handmade import handmade
+from tests.stats.handmade import handmade
 
 
 def kind(name, base=None):

@@ -9,7 +9,7 @@ from pytest import approx
 
 from bwcro_jax import InputError, plots
 from bwcro_jax.plots.canvas import save_figure
-from tests.results.handmade import AWKWARD, T_2, handmade, replayed, two_gaps
+from tests.stats.handmade import AWKWARD, T_2, handmade, replayed, two_gaps
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
