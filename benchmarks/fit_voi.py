@@ -10,9 +10,9 @@ from jax import Array
 from scipy import optimize
 
 from bwcro_jax.policies import BayesOptimal
-from bwcro_jax.policies.bayes.beliefs import Beliefs
-from bwcro_jax.policies.bayes.induction import Game
-from bwcro_jax.policies.bayes.label_value import FITTED, Correction, beta_contest, label_worth
+from bwcro_jax.policies.k_armed.bayesian import Beliefs
+from bwcro_jax.policies.k_armed.label_value import FITTED, Correction, beta_contest, label_worth
+from bwcro_jax.policies.numerics.induction import Game
 
 Cell = tuple[int, float, float, float]  # horizon, cost, and the Beta prior's a and b
 

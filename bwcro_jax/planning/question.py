@@ -10,7 +10,7 @@ from annotated_types import Interval, Len
 
 from bwcro_jax.core import InputError, NonNegative, Positive, Problem
 from bwcro_jax.limits import MAX_MAGNITUDE, MIN_POSITIVE
-from bwcro_jax.policies.bayes import VoI
+from bwcro_jax.policies import VoI
 from bwcro_jax.spec.keys import Horizon
 from bwcro_jax.spec.values import checked_scalar
 

@@ -13,9 +13,9 @@ from jax import Array
 from bwcro_jax.core import Count, Obs, Policy, Problem
 from bwcro_jax.envs.k_armed import FixedMeans
 from bwcro_jax.planning.question import Question
-from bwcro_jax.policies.arm_stats import ArmStats
-from bwcro_jax.policies.bayes import VoI
-from bwcro_jax.policies.bayes.beliefs import BayesianPolicy
+from bwcro_jax.policies import VoI
+from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
+from bwcro_jax.policies.numerics.arm_stats import ArmStats
 from bwcro_jax.stats.intervals import mean_interval
 from bwcro_jax.sweep.run import run
 

@@ -3,34 +3,48 @@
 from typing import Any
 
 from bwcro_jax.core import Policy
-from bwcro_jax.policies import bayes, learners, yardsticks
-from bwcro_jax.policies.bayes import BayesOptimal, VoI, Wald
-from bwcro_jax.policies.dmr import DMR
-from bwcro_jax.policies.doubling import Doubling
-from bwcro_jax.policies.fixed_n import FixedN
-from bwcro_jax.policies.learners import Budget, LinearVoI, LinThompson, Logistic, Thompson
-from bwcro_jax.policies.linear_dmr import LinearDMR
-from bwcro_jax.policies.linucb import LinUCB
-from bwcro_jax.policies.mcch import MCCH
-from bwcro_jax.policies.ucb import UCB
-from bwcro_jax.policies.wiw import OneArmedWiW, PairUntilSeparated, UCBUntilSeparated, WiW
-from bwcro_jax.policies.yardsticks import BAMCP, Skyline
+from bwcro_jax.policies.k_armed.bamcp import BAMCP
+from bwcro_jax.policies.k_armed.bayes_optimal import BayesOptimal
+from bwcro_jax.policies.k_armed.dmr import DMR
+from bwcro_jax.policies.k_armed.mcch import MCCH
+from bwcro_jax.policies.k_armed.thompson import Thompson
+from bwcro_jax.policies.k_armed.ucb import UCB
+from bwcro_jax.policies.k_armed.voi import VoI
+from bwcro_jax.policies.k_armed.wald import Wald
+from bwcro_jax.policies.k_armed.wiw import OneArmedWiW, PairUntilSeparated, UCBUntilSeparated, WiW
+from bwcro_jax.policies.linear.lin_thompson import LinThompson
+from bwcro_jax.policies.linear.linear_dmr import LinearDMR
+from bwcro_jax.policies.linear.linear_voi import LinearVoI
+from bwcro_jax.policies.linear.linucb import LinUCB
+from bwcro_jax.policies.linear.logistic import Logistic
+from bwcro_jax.policies.linear.skyline import Skyline
+from bwcro_jax.policies.numerics.beta import beta_draws
+from bwcro_jax.policies.wrappers.budget import Budget
+from bwcro_jax.policies.wrappers.doubling import Doubling
+from bwcro_jax.policies.wrappers.fixed_n import FixedN
 
 KINDS: dict[str, type[Policy[Any]]] = {
     "ucb": UCB,
-    "fixed_n": FixedN,
     "wiw": WiW,
     "one_armed_wiw": OneArmedWiW,
     "ucb_until_separated": UCBUntilSeparated,
     "pair_until_separated": PairUntilSeparated,
     "dmr": DMR,
     "mcch": MCCH,
+    "thompson": Thompson,
+    "voi": VoI,
+    "bayes_optimal": BayesOptimal,
+    "wald": Wald,
+    "bamcp": BAMCP,
     "linucb": LinUCB,
     "linear_dmr": LinearDMR,
+    "lin_thompson": LinThompson,
+    "linear_voi": LinearVoI,
+    "logistic": Logistic,
+    "skyline": Skyline,
+    "fixed_n": FixedN,
+    "budget": Budget,
     "doubling": Doubling,
-    **bayes.KINDS,
-    **learners.KINDS,
-    **yardsticks.KINDS,
 }
 
 __all__ = [
@@ -55,4 +69,5 @@ __all__ = [
     "VoI",
     "Wald",
     "WiW",
+    "beta_draws",
 ]

@@ -1,0 +1,1 @@
+"""Policies for arms that stay the same on every step."""

@@ -1,0 +1,152 @@
+"""Bayesian Monte-Carlo tree search in the style of BAMCP++ (Schulze and Evans 2018)."""
+
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from annotated_types import Interval
+from jax import Array, lax
+
+from bwcro_jax.core import InputError, Obs, Policy, Positive, Problem, static
+from bwcro_jax.policies.numerics.beta import beta_log_odds
+from bwcro_jax.policies.numerics.search_tree import OUTSIDE, ROOT, Tree, branch_slot, choice_slot
+
+# Every arm is a line of the compiled search.
+_MOST_ARMS = 32
+
+
+class Belief(NamedTuple):
+    """`[arms]` Beta posteriors."""
+
+    a: Array
+    b: Array
+
+    def add(self, arm: Array, reward: Array) -> "Belief":
+        """An `arm` past the last one changes nothing."""
+        played = jnp.arange(len(self.a), dtype=jnp.int32) == arm
+        return Belief(self.a + played * reward, self.b + played * (1 - reward))
+
+    @property
+    def misses(self) -> Array:
+        """Each arm's chance of paying 0.
+
+        Simulations are scored by this. Given their labels it is the mean of a score by the drawn
+        means, without that score's noise.
+        """
+        return self.b / (self.a + self.b)
+
+    def best(self, obs: Obs) -> Array:
+        return obs.argmax(-self.misses)
+
+
+class SearchState(NamedTuple):
+    """`stopped_for` is the horizon under which the search chose to stop, and 0 until it has."""
+
+    belief: Belief
+    stopped_for: Array
+
+
+class Walk(NamedTuple):
+    """One simulation on its way down. `exit` is the childless branch by which it left the tree."""
+
+    node: Array
+    belief: Belief
+    steps_left: Array
+    loss: Array
+    exit: Array
+
+
+class BAMCP(Policy[SearchState]):
+    """Before each label, simulate the rest of the trial `simulations` times. For short horizons.
+
+    A simulation draws the means from the posterior (root sampling), and chooses by UCT between
+    labelling each arm and stopping, up to `depth` labels ahead. An unlabelled step teaches
+    nothing, so stopping is for good. A history joins the tree on its `expand_after`-th visit.
+    Beyond the tree, the rollout plays the best arm given the labels that the simulation bought.
+    The Beta prior is the environment's unless it is set.
+
+    >>> BAMCP(prior_a=0.5, prior_b=0.5).simulations
+    2000
+    """
+
+    simulations: Annotated[int, Interval(ge=100, le=1_000_000)] = static(2000)
+    expand_after: Annotated[int, Interval(ge=1, le=1_000_000)] = static(10)
+    depth: Annotated[int, Interval(ge=1, le=1000)] = static(6)
+    exploration: Positive = 0.25
+    prior_a: Positive | None = None
+    prior_b: Positive | None = None
+
+    def check(self, problem: Problem) -> None:
+        if not problem.fixed_arms:
+            raise InputError("it ignores contexts, but this environment's arms change every step")
+        if problem.rewards != "binary":
+            raise InputError("its Beta beliefs need rewards of 0 or 1")
+        if problem.arms > _MOST_ARMS:
+            raise InputError(f"{problem.arms:,} arms are past its limit of {_MOST_ARMS}")
+
+    def init(self, problem: Problem) -> SearchState:
+        a = problem.prior_a if self.prior_a is None else self.prior_a
+        b = problem.prior_b if self.prior_b is None else self.prior_b
+        belief = Belief(jnp.full(problem.arms, a, float), jnp.full(problem.arms, b, float))
+        return SearchState(belief, jnp.int32(0))
+
+    def step(self, state: SearchState, key: Array, obs: Obs) -> tuple[SearchState, Array, Array]:
+        stop = jnp.int32(obs.problem.arms)
+        undecided = state.stopped_for != obs.horizon
+        choice = lax.cond(undecided, lambda: self._search(state.belief, key, obs), lambda: stop)
+        label = choice != stop
+        state = state._replace(stopped_for=jnp.where(label, 0, obs.horizon))
+        return state, jnp.where(label, choice, state.belief.best(obs)), label
+
+    def update(self, state: SearchState, action: Array, reward: Array) -> SearchState:
+        return SearchState(state.belief.add(action, reward), jnp.int32(0))
+
+    def greedy(self, state: SearchState, obs: Obs) -> Array:
+        return state.belief.best(obs)
+
+    def _search(self, belief: Belief, key: Array, obs: Obs) -> Array:
+        """The root's choice with the least mean loss: an arm to label, or k to stop."""
+        arms = obs.problem.arms
+
+        def simulate(tree: Tree, number: Array) -> tuple[Tree, None]:
+            return self._simulate(tree, belief, jax.random.fold_in(key, number), obs), None
+
+        tree = Tree.empty(1 + self.simulations // self.expand_after, arms)
+        tree, _ = lax.scan(simulate, tree, jnp.arange(self.simulations, dtype=jnp.uint32))
+        return _least(tree.choices(jnp.int32(ROOT), arms)[1], obs)
+
+    def _simulate(self, tree: Tree, belief: Belief, key: Array, obs: Obs) -> Tree:
+        arms = obs.problem.arms
+        means_key, rewards_key = jax.random.split(key)
+        means = jax.nn.sigmoid(beta_log_odds(means_key, belief.a, belief.b))
+
+        def descend(walk: Walk, noise: Array) -> tuple[Walk, tuple[Array, Array]]:
+            node = jnp.where(walk.steps_left > 0, walk.node, OUTSIDE)
+            visits, losses = tree.choices(node, arms)
+            bonus = self.exploration * walk.steps_left * jnp.sqrt(jnp.log1p(visits.sum()) / visits)
+            choice = _least(jnp.where(visits > 0, losses - bonus, -jnp.inf), obs)
+            labels = (node != OUTSIDE) & (choice < arms)
+            arm = jnp.minimum(choice, arms - 1)
+            success = noise < means[arm]
+            branch = jnp.where(labels, branch_slot(node, arm, success, arms), OUTSIDE)
+            link = tree.links[branch]
+            onward = Walk(
+                node=jnp.maximum(link, OUTSIDE),
+                belief=walk.belief.add(jnp.where(labels, arm, arms), success.astype(float)),
+                steps_left=walk.steps_left - labels,
+                loss=walk.loss + jnp.where(labels, obs.cost + walk.belief.misses[arm], 0),
+                exit=jnp.where(labels & (link <= 0), branch, walk.exit),
+            )
+            return onward, (choice_slot(node, choice, arms), walk.loss)
+
+        start = Walk(jnp.int32(ROOT), belief, obs.remaining + 1, jnp.zeros(()), jnp.uint32(OUTSIDE))
+        end, path = lax.scan(descend, start, jax.random.uniform(rewards_key, (self.depth,)))
+        total = end.loss + end.steps_left * jnp.min(end.belief.misses)
+        tree, _ = lax.scan(lambda tree, at: (tree.credit(at[0], total - at[1]), None), tree, path)
+        return tree.arrive(end.exit, self.expand_after)
+
+
+def _least(losses: Array, obs: Obs) -> Array:
+    """The best of k + 1 choices. Arms tie at random, and stopping wins its ties."""
+    arm = obs.argmax(-losses[:-1])
+    return jnp.where(losses[arm] < losses[-1], arm, len(losses) - 1)

@@ -1,0 +1,1 @@
+"""Policies that score each arm's context with one vector of weights."""

@@ -1,0 +1,77 @@
+"""The bases of policies on a ridge estimate."""
+
+from typing import Generic, Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from bwcro_jax.core import InputError, Obs, Policy, Positive, Problem, State
+from bwcro_jax.policies.k_armed.ucb import Delta
+from bwcro_jax.policies.numerics.ridge import Ridge
+
+
+class LinearPolicy(Policy[State], Generic[State]):
+    """A policy on a ridge estimate. σ², B and W are the environment's unless they are set here.
+
+    `unlabelled = "greedy"` drops the optimism on steps that buy no label, where it buys nothing.
+    """
+
+    noise_var: Positive | None = None
+    context_bound: Positive | None = None
+    weight_bound: Positive | None = None
+    unlabelled: Literal["same", "greedy"] = "same"
+
+    def check(self, problem: Problem) -> None:
+        if problem.dim == 0:
+            raise InputError("it needs contexts, and this environment has none")
+
+    @property
+    def greedy_when_unlabelled(self) -> bool:
+        return self.unlabelled == "greedy"
+
+    def assumed(self, problem: Problem) -> tuple[Array, Array, Array]:
+        """σ², B and W."""
+
+        def chosen(own: float | None, told: float) -> Array:
+            return jnp.asarray(told if own is None else own, float)
+
+        return (
+            chosen(self.noise_var, problem.noise_var),
+            chosen(self.context_bound, problem.context_bound),
+            chosen(self.weight_bound, problem.weight_bound),
+        )
+
+    def prior(self, problem: Problem) -> Ridge:
+        """The estimate before any label: Σ = (σ²/W²)·I."""
+        noise_var, _, weight_bound = self.assumed(problem)
+        root = jnp.eye(problem.dim) * (weight_bound / jnp.sqrt(noise_var))
+        zeros = jnp.zeros(problem.dim)
+        return Ridge(zeros, root, jnp.zeros_like(root), zeros, jnp.asarray(problem.baseline, float))
+
+
+class OptimisticPolicy(LinearPolicy[State], Generic[State]):
+    """A linear policy with the paper's confidence ellipsoid."""
+
+    delta: Delta = 0.5
+
+    def beta(self, problem: Problem, t: Array) -> Array:
+        """β(t) = σ²(2 + 4d ln(1 + tB²W²/d) + 8 ln(4/δ)), kept positive for any δ."""
+        noise_var, context_bound, weight_bound = self.assumed(problem)
+        growth = jnp.log1p(t.astype(float) * jnp.square(context_bound * weight_bound) / problem.dim)
+        logs = 4 * problem.dim * growth + 8 * jnp.log(4 / self.delta)
+        return noise_var * jnp.maximum(2 + logs, 1e-12)
+
+    def optimistic(self, ridge: Ridge, obs: Obs, variances: Array) -> Array:
+        """argmax μ̂·x + √(β xᵀΣ⁻¹x)."""
+        widths = jnp.sqrt(self.beta(obs.problem, obs.t) * variances)
+        return obs.argmax(obs.contexts @ ridge.weights + widths)
+
+    def regret_constant(self, obs: Obs, printed: bool) -> Array:
+        """K = √(8 β(T) d ln(1 + TB²W²/(dσ²))). §5.2 prints it without the root."""
+        noise_var, context_bound, weight_bound = self.assumed(obs.problem)
+        dim = obs.problem.dim
+        signal = obs.horizon.astype(float) * jnp.square(context_bound * weight_bound)
+        squared = (
+            8 * self.beta(obs.problem, obs.horizon) * dim * jnp.log1p(signal / (dim * noise_var))
+        )
+        return squared if printed else jnp.sqrt(squared)

@@ -1,0 +1,91 @@
+"""Logistic regression trained online, as a base learner for 0/1 rewards."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from bwcro_jax.core import InputError, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.policies.linear.posterior import LOG_ODDS_DEVIATION, sampling_constant
+
+
+class Fit(NamedTuple):
+    """All `[dim + 1]` but the optimiser's state, with the intercept last.
+
+    `curvature` is the diagonal of the loss's Hessian, prior included. `played` awaits its reward.
+    """
+
+    weights: Array
+    curvature: Array
+    played: Array
+    optimiser: Any
+
+
+def _scaled_contexts(obs: Obs) -> Array:
+    """Of length at most 1, so that one learning rate suits contexts in any units."""
+    return obs.contexts / obs.problem.context_bound
+
+
+class Logistic(Policy[Fit]):
+    """Take one AdaGrad step on the log loss per label, and label every step. A step is O(k·d).
+
+    It explores by drawing each weight with the variance 1/curvature. `exploration` multiplies
+    the deviations, and `unlabelled = "greedy"` drops them when a wrapper withholds the label.
+
+    >>> Logistic(learning_rate=0.5).exploration
+    1.0
+    """
+
+    learning_rate: Positive = 1.0
+    exploration: NonNegative = 1.0
+    unlabelled: Literal["same", "greedy"] = "same"
+
+    def check(self, problem: Problem) -> None:
+        if problem.dim == 0:
+            raise InputError("it needs contexts, and this environment has none")
+        if problem.rewards == "real":
+            raise InputError("it needs rewards within [0, 1]")
+
+    def _optimiser(self) -> Any:
+        import optax  # on first use: it would slow the start of every sweep
+
+        return optax.adagrad(self.learning_rate)
+
+    def init(self, problem: Problem) -> Fit:
+        zeros = jnp.zeros(problem.dim + 1)
+        # Starting at the rate of random play spares rare rewards a long first descent.
+        rate = jnp.where((problem.baseline > 0) & (problem.baseline < 1), problem.baseline, 0.5)
+        weights = zeros.at[-1].set(jnp.log(rate / (1 - rate)))
+        return Fit(weights, zeros + LOG_ODDS_DEVIATION**-2, zeros, self._optimiser().init(weights))
+
+    def step(self, state: Fit, key: Array, obs: Obs) -> tuple[Fit, Array, ArrayLike]:
+        contexts = _scaled_contexts(obs)
+        noise = jax.random.normal(key, (obs.problem.dim,)) * lax.rsqrt(state.curvature[:-1])
+        arm = obs.argmax(contexts @ (state.weights[:-1] + self.exploration * noise))
+        return state._replace(played=jnp.append(contexts[arm.astype(jnp.uint32)], 1)), arm, True
+
+    def update(self, state: Fit, action: Array, reward: Array) -> Fit:
+        import optax
+
+        chance = jax.nn.sigmoid(state.played @ state.weights)
+        gradient = (chance - reward) * state.played
+        change, optimiser = self._optimiser().update(gradient, state.optimiser)
+        return state._replace(
+            weights=optax.apply_updates(state.weights, change),
+            curvature=state.curvature + chance * (1 - chance) * jnp.square(state.played),
+            optimiser=optimiser,
+        )
+
+    def greedy(self, state: Fit, obs: Obs) -> Array:
+        return obs.argmax(obs.contexts @ state.weights[:-1])
+
+    def regret_constant(self, obs: Obs, printed: bool) -> Array:
+        """That of linear Thompson sampling: an estimate for this learner, not a bound."""
+        noise_var = jnp.asarray(obs.problem.noise_var, float)
+        return sampling_constant(obs, noise_var, jnp.square(LOG_ODDS_DEVIATION * noise_var))
+
+    @property
+    def greedy_when_unlabelled(self) -> bool:
+        return self.unlabelled == "greedy"

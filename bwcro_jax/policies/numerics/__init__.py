@@ -1,0 +1,1 @@
+"""Estimates, distributions and solvers. Nothing here is a policy."""

@@ -1,0 +1,38 @@
+"""Running means of each arm's labelled rewards, shared by the k-armed policies."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class ArmStats(NamedTuple):
+    """All `[arms]`. An arm's rewards add up to `total + residual`.
+
+    The residual keeps the sum accurate long after float32 alone would stall. `mean` and
+    `unit_radius`, 1/√count, are kept so that a step takes one division and one root, not k.
+    """
+
+    count: Array  # type: ignore[assignment]
+    total: Array
+    residual: Array
+    mean: Array
+    unit_radius: Array
+
+    @classmethod
+    def empty(cls, arms: int) -> "ArmStats":
+        zeros = jnp.zeros(arms)
+        return cls(jnp.zeros(arms, jnp.int32), zeros, zeros, zeros, jnp.full(arms, jnp.inf, float))
+
+    def add(self, arm: Array, reward: Array) -> "ArmStats":
+        arm = arm.astype(jnp.uint32)  # spares indexing its test for negative positions
+        count, old_total = self.count[arm] + 1, self.total[arm]
+        addend = self.residual[arm] + reward
+        total, n = old_total + addend, count.astype(float)
+        return ArmStats(
+            self.count.at[arm].set(count),
+            self.total.at[arm].set(total),
+            self.residual.at[arm].set(addend - (total - old_total)),
+            self.mean.at[arm].set(total / n),
+            self.unit_radius.at[arm].set(lax.rsqrt(n)),
+        )
