@@ -47,6 +47,11 @@ class Archive:
     def magic(self) -> bytes:
         return f"bwcro_jax {self.subject}, format ".encode()
 
+    def begins(self, path: Path) -> bool:
+        """Whether a file starts as one of this sort does."""
+        with path.open("rb") as file:
+            return file.read(len(self.magic)) == self.magic
+
     def write(self, path: Path, header: Json, arrays: Sequence[np.ndarray]) -> None:
         buffer, save = io.BytesIO(), np.savez_compressed if self.lasting else np.savez
         save(buffer, *arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))

@@ -32,8 +32,7 @@ def holds_something_else(path: Path) -> bool:
     """Whether writing here would destroy a file that is not a saved agent."""
     if not path.is_file():
         return path.exists()
-    with path.open("rb") as file:
-        return file.read(len(_ARCHIVE.magic)) not in (_ARCHIVE.magic, b"")
+    return path.stat().st_size > 0 and not _ARCHIVE.begins(path)
 
 
 def write(path: Path, header: Json, arrays: object) -> None:

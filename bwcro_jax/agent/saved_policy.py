@@ -5,43 +5,36 @@ from typing import Any
 
 from bwcro_jax.core import InputError, Policy
 from bwcro_jax.spec.components import PolicyLike, build
-from bwcro_jax.spec.identity import describe
+from bwcro_jax.spec.identity import describe, entries
 
 
-def _entries(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _entries(item, f"{place}.{key}")
-    else:
-        yield place, value
-
-
-def _identity(description: Any) -> dict[str, Any]:
+def _identity(description: object, like: object) -> dict[str, object]:
     """Class names and parameters. A class may move to another module, and its code may change."""
-    entries = {
-        f"policy{place}": value
-        for place, value in _entries(description)
-        if not place.endswith(".code")
-    }
-    return entries | {
-        place: str(value).rpartition(":")[2].rpartition(".")[2]
-        for place, value in entries.items()
-        if place.endswith(".kind")
-    }
+    found = entries(description, like, ("policy",))
+    return {".".join(place): v for place, v in found if not {"code", "code_uses"} & set(place)}
+
+
+def _words(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _words(item)
+    elif isinstance(value, str):
+        yield value
 
 
 def saved_policy(description: Any, passed: PolicyLike | None) -> PolicyLike:
     """The policy that a file describes. One that the caller passed must be that policy."""
     if passed is None:
         # Built-in kinds and their modes are all plain words, and an import path never is.
-        for _, value in _entries(description):
-            if isinstance(value, str) and not value.isidentifier():
+        for value in _words(description):
+            if not value.isidentifier():
                 raise InputError(
                     f"its policy uses {value!r}, which is not built in; "
                     "pass the policy as Agent.load(path, policy=...)"
                 )
         return description
-    saved, given = _identity(description), _identity(describe(build(passed, Policy)))
+    built = build(passed, Policy)
+    saved, given = _identity(description, built), _identity(describe(built), built)
     for place in saved | given:
         if saved.get(place) != given.get(place):
             raise InputError(

@@ -13,6 +13,9 @@ def sweep(
     spec: Annotated[Path, typer.Argument(help="The spec file, in TOML.")],
     out: Annotated[Path, typer.Option(help="The folder that keeps the result.")],
     trials: Annotated[int | None, typer.Option(help="Replaces the spec's trials.")] = None,
+    engine: Annotated[
+        str | None, typer.Option(help="auto, native or xla. Replaces the spec's engine.")
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard the folder's sweep.")
     ] = False,
@@ -24,7 +27,7 @@ def sweep(
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress and no table.")] = False,
 ) -> None:
-    """Run a spec. The same command again resumes it, or runs only added trials."""
+    """Run a spec. The same command again resumes it, or runs only what was added."""
     from bwcro_jax.stats import table_text
     from bwcro_jax.sweep.run import run
 
@@ -32,6 +35,7 @@ def sweep(
         results = run(
             spec,
             trials=trials,
+            engine=engine,  # type: ignore[arg-type]  # `run` checks it
             out=out,
             overwrite=overwrite,
             progress=not quiet,

@@ -11,7 +11,7 @@ from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.recording import Recording, record
 from bwcro_jax.spec.cell import single_cell
 from bwcro_jax.spec.components import EnvLike, PolicyLike
-from bwcro_jax.spec.keys import TrialNumber
+from bwcro_jax.spec.keys import Engine, Pairing, TrialNumber
 from bwcro_jax.spec.values import checked_scalar
 
 Variables = dict[str, tuple[str | tuple[str, ...], ArrayLike]]
@@ -26,6 +26,8 @@ def trace(
     trial: int = 0,
     seed: int = 0,
     precision: Precision = "float32",
+    pairing: Pairing = "step",
+    engine: Engine = "auto",
 ) -> xr.Dataset:
     """Run one trial, on the draws that a sweep gives it, and keep each step along `t`.
 
@@ -37,7 +39,16 @@ def trace(
     >>> int(steps.label.sum()), int(steps["state.count"].sel(t=10).sum())
     (50, 10)
     """
-    cell = single_cell(policy, env=env, horizon=horizon, cost=cost, seed=seed, precision=precision)
+    cell = single_cell(
+        policy,
+        env=env,
+        horizon=horizon,
+        cost=cost,
+        seed=seed,
+        precision=precision,
+        pairing=pairing,
+        engine=engine,
+    )
     trial = checked_scalar("trial", trial, TrialNumber)
     setting = cell.setting
     needed = 3 * setting.horizon * cell.lane_bytes

@@ -17,12 +17,19 @@ _RESERVED = (
 Point = Mapping[str, Scalar]  # a value for each of some axes, by name
 
 
-def axes_in(component: Component) -> Iterator[Axis]:
-    for value in vars(component).values():
-        if isinstance(value, Axis):
-            yield value
-        elif isinstance(value, Component):
-            yield from axes_in(value)
+def placed_axes(
+    value: object, place: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Axis]]:
+    """Each axis in a value, after the keys that lead to it."""
+    if isinstance(value, Axis):
+        yield place, value
+    elif isinstance(value, Component):
+        for key, item in vars(value).items():
+            yield from placed_axes(item, (*place, key))
+
+
+def axes_in(*values: object) -> list[Axis]:
+    return [axis for value in values for _, axis in placed_axes(value)]
 
 
 def without_axes(component: AnyComponent) -> AnyComponent:
@@ -51,8 +58,8 @@ def points(axes: list[Axis]) -> Iterator[Point]:
 class AxisNames:
     """An axis takes its key's name. Rivals that list the same values for a key share it."""
 
-    def __init__(self) -> None:
-        self._taken = set(_RESERVED)
+    def __init__(self, *reserved: str) -> None:
+        self._taken = {*_RESERVED, *reserved}
 
     def given_to(self, rivals: Mapping[str, AnyComponent], prefix: str) -> dict[str, AnyComponent]:
         """`prefix` goes before a key whose name is reserved, or went to an earlier call."""

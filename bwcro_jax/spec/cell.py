@@ -109,7 +109,7 @@ def single_cell(policy: PolicyLike, **keys: object) -> Cell:
     for name in spec.axes:
         raise InputError(f"{name} is a list, but only a sweep has grid axes; give one value")
     with naming("env"):
-        env = loaded(spec.env, spec.folder)
+        env = loaded(spec.envs[""], spec.folder)
         problem = problem_of(env)
         env.check(*spec.cost_and_horizon({}))
     setting = setting_at(spec, spec.policies["policy"], env, {})

@@ -1,78 +1,81 @@
-"""A spec as JSON: what a result records, and what a resumed sweep must match."""
+"""A spec as JSON: what a result or an agent records, and how it is compared with today's."""
 
-import contextlib
 import dataclasses
-import hashlib
-import inspect
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import jax
 import numpy as np
 
-from bwcro_jax.core import Component, Env
-from bwcro_jax.spec.components import kind_of
+from bwcro_jax.archive import Json
+from bwcro_jax.core import Component, Env, Policy
+from bwcro_jax.spec.code import digest, methods_of, reached_by, source_of
+from bwcro_jax.spec.components import class_name, kind_of
 from bwcro_jax.spec.keys import Spec
-from bwcro_jax.spec.values import Axis
+from bwcro_jax.spec.values import Axis, default_of
 
 _LONGEST_LISTED = 10_000
+_NO_PART_OF_IDENTITY = ("folder", "engine")
+
+Place = tuple[str, ...]  # the keys that lead to a value
 
 
-def _digest(pieces: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(
-            piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece).data
-        )
-    return digest.hexdigest()
-
-
-def _source_of(function: Any) -> Iterator[str]:
-    with contextlib.suppress(OSError, TypeError):  # typed at a prompt, generated or built in
-        yield inspect.getsource(function)
-
-
-def _code_of(cls: type) -> Iterator[str]:
-    """The methods of a user's class. A notebook keeps their source, though not the class's."""
-    for owner in cls.__mro__:
-        if owner.__module__.partition(".")[0] not in ("bwcro_jax", "builtins", "typing"):
-            for name, member in vars(owner).items():
-                if not name.startswith("__"):
-                    yield from _source_of(getattr(member, "fget", member))
-
-
-def describe(value: Any) -> Any:
+def describe(component: Component) -> Json:
     """JSON-ready data, in a spec file's own form wherever a file could hold the value."""
+    table: Json = {"kind": kind_of(component)} if isinstance(component, Policy | Env) else {}
+    table |= {key: _described(item) for key, item in vars(component).items()}
+    if methods := methods_of(type(component)):
+        table["code"] = digest(methods)
+    if reached := reached_by(component):
+        table["code_uses"] = reached
+    return table
+
+
+def _described(value: object) -> object:
     if isinstance(value, Component):
-        table = {"kind": kind_of(value)}
-        table |= {key: describe(item) for key, item in vars(value).items() if item is not None}
-        return table | ({"code": _digest(code)} if (code := list(_code_of(type(value)))) else {})
+        return describe(value)
     if isinstance(value, Axis):
         return list(value.values)
     if isinstance(value, Mapping):
-        return {str(key): describe(item) for key, item in value.items()}
+        return {str(key): _described(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (
-            [describe(item) for item in value] if len(value) <= _LONGEST_LISTED else "(in memory)"
-        )
+        return list(map(_described, value)) if len(value) <= _LONGEST_LISTED else "(in memory)"
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype.kind in "biuf":
         listed = value.ndim < 2 and value.size <= _LONGEST_LISTED and np.isfinite(value).all()
-        return value.tolist() if listed else f"(array, sha256 {_digest([value])})"
+        return value.tolist() if listed else f"(array, sha256 {digest([value])})"
     if callable(value):
-        return f"({getattr(value, '__qualname__', 'function')}, code {_digest(_source_of(value))})"
+        return f"({getattr(value, '__qualname__', 'function')}, code {digest(source_of(value))})"
     return value if isinstance(value, str | int | float | None) else "(in memory)"
 
 
-def describe_spec(spec: Spec) -> dict[str, Any]:
-    keys = (field.name for field in dataclasses.fields(spec) if field.name != "folder")
-    return {key: describe(getattr(spec, key)) for key in keys}
+def describe_spec(spec: Spec) -> Json:
+    return {k: _described(v) for k, v in vars(spec).items() if k not in _NO_PART_OF_IDENTITY}
 
 
-def describe_data(env: Env) -> dict[str, Any]:
+def describe_data(env: Env) -> Json:
     """A loaded environment's report, with a digest of its arrays unless it names its own."""
     report = env.report()
-    return (
-        report
-        if "sha256" in report
-        else report | {"sha256": {"arrays": _digest(jax.tree.leaves(env))}}
-    )
+    if "sha256" in report:
+        return report
+    return report | {"sha256": {"arrays": digest(jax.tree.leaves(env))}}
+
+
+def entries(description: object, like: object, place: Place = ()) -> Iterator[tuple[Place, object]]:
+    """The values of a description, in a form that another version of the code gives too.
+
+    Kinds lose their modules, and a field of `like` that is not described stands at its default.
+    """
+    if not isinstance(description, dict):
+        yield place, class_name(str(description)) if place[-1:] == ("kind",) else description
+        return
+    held: Mapping[str, object] = like if isinstance(like, Mapping) else {}
+    absent = {}
+    if isinstance(like, Component | Spec):
+        held = vars(like)
+        for field in dataclasses.fields(like):
+            if field.name in description or (default := default_of(field)) is dataclasses.MISSING:
+                continue
+            # Version 0.1.0 left out each None, and only users' fields had another default.
+            was_none = held[field.name] is None and ":" in description.get("kind", "")
+            absent[field.name] = None if was_none else _described(default)
+    for key, item in (description | absent).items():
+        yield from entries(item, held.get(key), (*place, key))

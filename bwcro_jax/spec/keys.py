@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import os
 import sys
@@ -16,12 +15,16 @@ from annotated_types import Interval
 from bwcro_jax import limits
 from bwcro_jax.archive import Json
 from bwcro_jax.core import Env, InputError, NonNegative, Policy
+from bwcro_jax.core.component import AnyComponent
 from bwcro_jax.engine.job import Precision
+from bwcro_jax.envs import KINDS
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import AxisNames, Point, axes_in
 from bwcro_jax.spec.components import AnyPolicy, build, class_name, kind_of
 from bwcro_jax.spec.values import Axis, Field, checked, checked_fields, checked_scalar
 
+Engine = Literal["auto", "native", "xla"]
+Pairing = Literal["step", "arm"]
 Horizon = Annotated[int, Interval(ge=1, le=limits.MAX_HORIZON)]
 Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
 TrialNumber = Annotated[int, Interval(ge=0, le=limits.MAX_TRIALS)]
@@ -35,13 +38,15 @@ class Spec:
 
     horizon: Horizon | Axis = dataclasses.field(metadata=_AT_THE_TOP)
     cost: NonNegative | Axis = dataclasses.field(metadata=_AT_THE_TOP)
-    env: Env
+    env: Env | dict[str, Env]
     policies: dict[str, AnyPolicy]
     trials: Annotated[int, Interval(ge=1, le=limits.MAX_TRIALS)] = 100
     seed: Seed = 0
     precision: Precision = "float32"
     curve_points: Annotated[int, Interval(ge=1, le=limits.MAX_CURVE_POINTS)] = 100
     curve_spacing: Literal["linear", "log"] = "linear"
+    pairing: Pairing = "step"
+    engine: Engine = "auto"
     folder: Path = dataclasses.field(metadata={"key": False})
 
     def cost_and_horizon(self, point: Point) -> tuple[float, int]:
@@ -49,14 +54,17 @@ class Spec:
         return cast(float, cost), cast(int, horizon)
 
     @property
-    def common_axes(self) -> list[Axis]:
-        """The axes of the problem, which every policy runs over."""
-        own = [value for value in (self.horizon, self.cost) if isinstance(value, Axis)]
-        return [*own, *axes_in(self.env)]
+    def envs(self) -> dict[str, Env]:
+        """The environments by name. One that is not named is under ""."""
+        return self.env if isinstance(self.env, dict) else {"": self.env}
 
     @property
     def axes(self) -> dict[str, Axis]:
-        found = itertools.chain(self.common_axes, *map(axes_in, self.policies.values()))
+        """Every axis by name: the environments if they are named, the problem's, the policies'."""
+        named = Axis("env", tuple(self.env)) if isinstance(self.env, dict) else None
+        found = axes_in(
+            named, self.horizon, self.cost, *self.envs.values(), *self.policies.values()
+        )
         return {axis.name: axis for axis in found}
 
 
@@ -91,9 +99,10 @@ def make_spec(table: Mapping[str, object], folder: Path) -> Spec:
     """Check a spec's keys. A module in `folder` can supply a policy or an environment."""
     with _importing_from(folder):
         spec = Spec(**checked_fields(Spec, table, _checked_key), folder=folder)
-    names = AxisNames()
-    (env,) = names.given_to({"": spec.env}, "env").values()
-    spec = dataclasses.replace(spec, env=env, policies=names.given_to(spec.policies, "policy"))
+    names = AxisNames("env") if isinstance(spec.env, dict) else AxisNames()
+    envs = names.given_to(spec.envs, "env")
+    policies = names.given_to(spec.policies, "policy")
+    spec = dataclasses.replace(spec, env=envs.get("", envs), policies=policies)
     sizes = {name: len(axis.values) for name, axis in spec.axes.items()}
     if len(sizes) > limits.MAX_AXES:
         raise InputError(f"{len(sizes)} grid axes are past the limit of {limits.MAX_AXES}")
@@ -107,7 +116,9 @@ def make_spec(table: Mapping[str, object], folder: Path) -> Spec:
 
 def _checked_key(field: Field, value: object, annotation: Hashable) -> object:
     if field.name == "policies":
-        return _build_policies(value)
+        return _build_named(value, "policies", Policy)
+    if field.name == "env" and _names_several(value):
+        return _build_named(value, "env", Env)
     if field.name == "env":
         with naming("env"):
             return build(value, Env)
@@ -116,23 +127,33 @@ def _checked_key(field: Field, value: object, annotation: Hashable) -> object:
     return checked_scalar(field.name, value, annotation)
 
 
-def _build_policies(given: object) -> dict[str, AnyPolicy]:
-    """Takes a table from name to policy, or policies to be named by their kind."""
+def _names_several(env: object) -> bool:
+    """Whether `env` holds environments, as opposed to the keys of one."""
+    if not isinstance(env, Mapping):
+        return isinstance(env, list | tuple)
+    return "kind" not in env and any(
+        isinstance(item, Mapping | Env) or (isinstance(item, str) and item in KINDS)
+        for item in env.values()
+    )
+
+
+def _build_named(given: object, key: str, family: type[AnyComponent]) -> dict[str, AnyComponent]:
+    """Takes a table from name to component, or components to be named by their kind."""
     if isinstance(given, Mapping) and isinstance(given.get("kind"), str):
-        raise InputError("policies: each needs a table of its own, such as [policies.my_name]")
+        raise InputError(f"{key}: each needs a table of its own, such as [{key}.my_name]")
     if not isinstance(given, Mapping | Sequence) or isinstance(given, str):
         given = [given]
     if not 1 <= len(given) <= limits.MAX_POLICIES:
-        raise InputError(f"policies: there are {len(given)}; give 1 to {limits.MAX_POLICIES:,}")
+        raise InputError(f"{key}: there are {len(given)}; give 1 to {limits.MAX_POLICIES:,}")
     named = isinstance(given, Mapping)
     built = {}
-    for key, item in given.items() if isinstance(given, Mapping) else enumerate(given):
-        with naming(f"policies.{key}" if named else f"policies[{key}]"):
-            policy = build(item, Policy)
-        name = key if named else class_name(kind_of(policy))
+    for place, item in given.items() if isinstance(given, Mapping) else enumerate(given):
+        with naming(f"{key}.{place}" if named else f"{key}[{place}]"):
+            component = build(item, family)
+        name = place if named else class_name(kind_of(component))
         if not isinstance(name, str) or not name.strip() or "\0" in name:
-            raise InputError(f"policies: the name {name!r} should be text that is not blank")
+            raise InputError(f"{key}: the name {name!r} should be text that is not blank")
         if name in built:
-            raise InputError(f"policies: two are called {name!r}; pass a dict from name to policy")
-        built[name] = policy
+            raise InputError(f"{key}: two are called {name!r}; pass a dict that names each")
+        built[name] = component
     return built

@@ -1,6 +1,7 @@
 """Expands a spec into cells, checks each, and groups those that can share a batch."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable, Iterator
 
@@ -8,18 +9,17 @@ import jax
 import numpy as np
 
 from bwcro_jax.archive import Json
-from bwcro_jax.core import Env, LoggedEnv, Problem
+from bwcro_jax.core import Env, LoggedEnv
 from bwcro_jax.core.component import overriding
 from bwcro_jax.engine.contract import checked_lane_bytes
 from bwcro_jax.engine.trial import Setting
 from bwcro_jax.errors import naming
-from bwcro_jax.spec.axes import Point, axes_in, bound, points
+from bwcro_jax.spec.axes import Point, axes_in, bound, placed_axes, points
 from bwcro_jax.spec.cell import loaded, prepared, problem_of, setting_at
-from bwcro_jax.spec.components import AnyPolicy
 from bwcro_jax.spec.identity import describe_data
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.spec.values import Axis
-from bwcro_jax.sweep.store.layout import Layout
+from bwcro_jax.sweep.store.layout import Block, Layout
 
 # Preparing may refuse a cell, which is best known early, but its tables can be large.
 _PREPARED_AHEAD = 64
@@ -27,103 +27,120 @@ _PREPARED_AHEAD = 64
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Cells of one policy's grid, as flat indices, that differ only in traced scalars."""
+    """Cells of one block, as flat indices, that differ only in traced scalars."""
 
-    policy: str
+    block: int
     cells: np.ndarray
     horizon: int
     lane_bytes: int
+
+
+class _Loaded:
+    """One of a spec's environments, loaded at each point of its own axes."""
+
+    def __init__(self, env: Env, spec: Spec) -> None:
+        self.axes, self.reads_data = axes_in(env), overriding(env, "load")
+        self.by_values = {
+            tuple(point.values()): loaded(bound(env, point), spec.folder)
+            for point in points(self.axes)
+        }
+        self.problems = [problem_of(each) for each in self.by_values.values()]
+
+    def at(self, point: Point) -> Env:
+        return self.by_values[tuple(point[axis.name] for axis in self.axes)]
+
+    @functools.cached_property
+    def variables(self) -> list[str]:
+        if isinstance(next(iter(self.by_values.values())), LoggedEnv):
+            return ["labels", "reward", "steps", "events"]
+        k_armed = all(problem.fixed_arms and not problem.dim for problem in self.problems)
+        return ["regret", "action_regret", "labels", "reward", *["ended_on_best"] * k_armed]
 
 
 class Grid:
     """A spec with its data loaded. Making one refuses whatever can be refused without compiling."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-        self._prepared: dict[tuple[str, int], Setting] = {}
-        self._env_axes = list(axes_in(spec.env))
-        self._reads_data = overriding(spec.env, "load")
-        with naming("env"):
-            self._envs = {
-                tuple(cell.values()): loaded(bound(spec.env, cell), spec.folder)
-                for cell in points(self._env_axes)
-            }
-            self.layout = self._layout([problem_of(env) for env in self._envs.values()])
+        self.spec, self._axes = spec, spec.axes
+        self._prepared: dict[tuple[int, int], Setting] = {}
+        self._envs: dict[str, _Loaded] = {}
+        for name, env in spec.envs.items():
+            with naming(f"env.{name}" if name else "env"):
+                self._envs[name] = _Loaded(env, spec)
+        self.layout = self._layout()
         self.layout.check_fits_in_memory()
-        with naming("env"):
-            for cell in points(spec.common_axes):
-                self._env_at(cell).check(*spec.cost_and_horizon(cell))
-        self.groups = [
-            group for policy_name in spec.policies for group in self._groups_of(policy_name)
-        ]
+        for name, envs in self._envs.items():
+            with naming(f"env.{name}" if name else "env"):
+                for point in points(axes_in(spec.horizon, spec.cost, *envs.axes)):
+                    envs.at(point).check(*spec.cost_and_horizon(point))
+        blocks = range(len(self.layout.blocks))
+        self.groups = [group for block in blocks for group in self._groups_of(block)]
 
-    def _env_at(self, cell: Point) -> Env:
-        return self._envs[tuple(cell[axis.name] for axis in self._env_axes)]
-
-    def _layout(self, problems: list[Problem]) -> Layout:
+    def _block(self, policy: str, env: str) -> Block:
         spec = self.spec
-        if isinstance(next(iter(self._envs.values())), LoggedEnv):
-            variables = ["labels", "reward", "steps", "events"]
-        else:
-            variables = ["regret", "action_regret", "labels", "reward"]
-            if all(problem.fixed_arms and not problem.dim for problem in problems):
-                variables.append("ended_on_best")
-        policies, axes = {}, spec.axes
-        for policy_name, policy in spec.policies.items():
-            own = {axis.name for axis in (*spec.common_axes, *axes_in(policy))}
-            policies[policy_name] = [axis for axis in axes if axis in own]
+        own = {"horizon": spec.horizon, "cost": spec.cost}
+        parts = own | {"env": spec.envs[env], "policy": spec.policies[policy]}
+        found = {a.name: list(p) for key in parts for p, a in placed_axes(parts[key], (key,))}
+        axes = {name: found[name] for name in self._axes if name in found}
+        return Block(policy, env, axes, self._envs[env].variables)
+
+    def _layout(self) -> Layout:
+        spec = self.spec
         fixed = {"horizon": spec.horizon, "cost": spec.cost}
         return Layout(
-            policies=policies,
-            axes={name: list(axis.values) for name, axis in axes.items()},
+            blocks=[self._block(policy, env) for policy in spec.policies for env in spec.envs],
+            axes={name: list(axis.values) for name, axis in self._axes.items()},
             fixed={key: value for key, value in fixed.items() if not isinstance(value, Axis)},
-            variables=variables,
             trials=spec.trials,
             curve_points=spec.curve_points,
             curve_spacing=spec.curve_spacing,
         )
 
     def data_reports(self) -> list[Json]:
-        """What was read, for each distinct environment. Empty if it reads no data."""
-        return list(map(describe_data, self._envs.values())) if self._reads_data else []
+        """What was read, for each distinct environment that reads data."""
+        return [
+            describe_data(env) | ({"env": name} if name else {})
+            for name, envs in self._envs.items()
+            if envs.reads_data
+            for env in envs.by_values.values()
+        ]
 
-    def setting(self, policy_name: str, index: int) -> Setting:
-        """The policy, environment, cost and horizon of one cell of a policy's grid."""
-        names, spec = self.layout.policies[policy_name], self.spec
-        positions = np.unravel_index(index, self.layout.grid_shape(policy_name))
-        cell = {name: self.layout.axes[name][i] for name, i in zip(names, positions, strict=True)}
-        return setting_at(spec, spec.policies[policy_name], self._env_at(cell), cell)
+    def setting(self, block: int, cell: int) -> Setting:
+        """What is simulated in one cell of a block, before the policy is prepared."""
+        layout, own = self.layout, self.layout.blocks[block]
+        positions = np.unravel_index(cell, layout.shape(own))
+        point = {name: layout.axes[name][i] for name, i in zip(own.axes, positions, strict=True)}
+        policy, env = self.spec.policies[own.policy], self._envs[own.env].at(point)
+        return setting_at(self.spec, policy, env, point)
 
-    def prepared_setting(self, policy_name: str, index: int) -> Setting:
-        return self._prepared.get((policy_name, index)) or prepared(
-            self.setting(policy_name, index)
-        )
+    def prepared_setting(self, block: int, cell: int) -> Setting:
+        return self._prepared.get((block, cell)) or prepared(self.setting(block, cell))
 
-    def _splitting_axes(self, policy: AnyPolicy) -> set[str]:
+    def _splitting_axes(self, block: Block) -> set[str]:
         """The axes along which cells cannot share a batch."""
-        axes = (*self.spec.common_axes, *axes_in(policy))
+        spec, envs, policy = self.spec, self._envs[block.env], self.spec.policies[block.policy]
         if overriding(policy, "prepare") or overriding(policy, "study"):
-            return {axis.name for axis in axes}
-        separately_loaded = self._env_axes if self._reads_data else []
-        return {axis.name for axis in axes if axis.static or axis in separately_loaded}
+            return set(block.axes)
+        static = [axis for axis in axes_in(spec.horizon, policy, *envs.axes) if axis.static]
+        return {axis.name for axis in static + (envs.axes if envs.reads_data else [])}
 
-    def _groups_of(self, policy_name: str) -> Iterator[Group]:
-        names, shape = self.layout.policies[policy_name], self.layout.grid_shape(policy_name)
-        splitting = self._splitting_axes(self.spec.policies[policy_name])
-        outer = [position for position, name in enumerate(names) if name in splitting]
+    def _groups_of(self, block: int) -> Iterator[Group]:
+        own = self.layout.blocks[block]
+        shape, splitting = self.layout.shape(own), self._splitting_axes(own)
+        outer = [position for position, name in enumerate(own.axes) if name in splitting]
         indices = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), outer, range(len(outer)))
         sizes: dict[Hashable, int] = {}
-        with naming(f"policies.{policy_name}"):
+        with naming(own.title):
             for cells in indices.reshape(math.prod(shape[i] for i in outer), -1):
-                for index in cells:
-                    setting = self.setting(policy_name, index)
+                for cell in cells:
+                    setting = self.setting(block, cell)
                     setting.policy.check(setting.env.problem())
                 if len(self._prepared) < _PREPARED_AHEAD:
-                    self._prepared[policy_name, index] = prepared(setting)
+                    self._prepared[block, cell] = prepared(setting)
                 leaves, structure = jax.tree.flatten(setting)
                 shapes = (structure, *map(np.shape, leaves))
                 if shapes not in sizes:
                     sizes[shapes] = checked_lane_bytes(
-                        self.prepared_setting(policy_name, index), self.spec.precision
+                        self.prepared_setting(block, cell), self.spec.precision
                     )
-                yield Group(policy_name, cells, setting.horizon, sizes[shapes])
+                yield Group(block, cells, setting.horizon, sizes[shapes])

@@ -1,12 +1,13 @@
 """The sweep itself: check, resume, run what is missing, and store."""
 
 import contextlib
+import functools
 import os
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import jax
 import numpy as np
@@ -18,22 +19,23 @@ from bwcro_jax import __version__
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.spec.components import EnvLike, PolicyLike
 from bwcro_jax.spec.identity import describe_spec
-from bwcro_jax.spec.keys import make_spec, read_table
+from bwcro_jax.spec.keys import Engine, Pairing, Spec, make_spec, read_table
 from bwcro_jax.spec.values import checked_scalar
 from bwcro_jax.sweep.executors import make_executor, progress_bar, run_unfinished
 from bwcro_jax.sweep.grid import Grid
+from bwcro_jax.sweep.growth import grown
 from bwcro_jax.sweep.store import claim
 from bwcro_jax.sweep.store.assembly import Assembly
-from bwcro_jax.sweep.store.files import Manifest
+from bwcro_jax.sweep.store.manifest import Manifest, Stage
 
 _Workers = Annotated[int, Interval(ge=1, le=4096)] | None
 
 
 def run(
-    spec: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    spec: str | os.PathLike[str] | Mapping[str, object] | None = None,
     /,
     *,
-    env: EnvLike | None = None,
+    env: EnvLike | Sequence[EnvLike] | Mapping[str, EnvLike] | None = None,
     policies: PolicyLike | Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
     horizon: ArrayLike | None = None,
     cost: ArrayLike | None = None,
@@ -42,18 +44,20 @@ def run(
     precision: Precision | None = None,
     curve_points: int | None = None,
     curve_spacing: Literal["linear", "log"] | None = None,
+    pairing: Pairing | None = None,
+    engine: Engine | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     progress: bool = True,
     workers: int | None = None,
-    scheduler: Any = None,
+    scheduler: object = None,
 ) -> xr.Dataset:
     """Run every policy in every cell of a grid. A list where a number is expected is an axis.
 
     Args:
-        spec: a spec file, or its keys as a dict. The arguments up to `curve_spacing` are the same
+        spec: a spec file, or its keys as a dict. The arguments up to `engine` are the same
             keys, and replace those in `spec`.
-        out: a folder that keeps the result, and from which an interrupted sweep resumes.
+        out: a folder that keeps the result. Only the trials that it lacks are run.
         overwrite: discard the sweep that `out` holds.
         progress: show a progress bar once a second has passed.
         workers: host threads; by default one for each core, or for each accelerator.
@@ -75,43 +79,46 @@ def run(
         "precision": precision,
         "curve_points": curve_points,
         "curve_spacing": curve_spacing,
+        "pairing": pairing,
+        "engine": engine,
     }
-    grid = _grid_of(spec, {key: value for key, value in keys.items() if value is not None})
+    checked = _spec_of(spec, {key: value for key, value in keys.items() if value is not None})
     workers = checked_scalar("workers", workers, _Workers)
-    manifest = _manifest_of(grid)
+    described = describe_spec(checked)  # before a user's code runs, and fills its caches
+    grid = Grid(checked)
+    versions = {"bwcro_jax": __version__, "jax": jax.__version__, "numpy": np.__version__}
+    wanted = Stage(described, grid.data_reports(), grid.layout, versions, uuid.uuid4().hex)
+    grow = functools.partial(grown, wanted=wanted, spec=checked)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(contextlib.closing(make_executor(workers, scheduler)))
-        store = None if out is None else stack.enter_context(claim(Path(out), manifest, overwrite))
+        store = (
+            None if out is None else stack.enter_context(claim(Path(out), wanted, grow, overwrite))
+        )
         results = store.complete_result() if store else None
         if results is None:
             assembly = store.resume() if store else Assembly(grid.layout)
             report = stack.enter_context(progress_bar(grid, assembly, progress))
             run_unfinished(grid, assembly, executor, store, report)
-            results = assembly.dataset(manifest.attrs)
+            results = assembly.dataset((store.manifest if store else Manifest([wanted])).attrs)
             if store:
                 store.save_result(results)
     _warn_of_short_trials(results)
     return results
 
 
-def _grid_of(spec: Any, given: dict[str, Any]) -> Grid:
+def _spec_of(
+    spec: str | os.PathLike[str] | Mapping[str, object] | None, given: Mapping[str, object]
+) -> Spec:
     if spec is None or isinstance(spec, Mapping):
-        return Grid(make_spec({**(spec or {}), **given}, Path()))
-    return Grid(make_spec(read_table(spec) | given, Path(spec).parent))
-
-
-def _manifest_of(grid: Grid) -> Manifest:
-    versions = {"bwcro_jax": __version__, "jax": jax.__version__, "numpy": np.__version__}
-    return Manifest(
-        describe_spec(grid.spec), grid.data_reports(), grid.layout, versions, uuid.uuid4().hex
-    )
+        return make_spec({**(spec or {}), **given}, Path())
+    return make_spec({**read_table(spec), **given}, Path(spec).parent)
 
 
 def _warn_of_short_trials(results: xr.Dataset) -> None:
     if "steps" in results and (short := results.steps < results.horizon).any():
         warnings.warn(
             f"the log ran out of events before the horizon in {int(short.sum()):,} of "
-            f"{short.size:,} trials, after as few as {int(results.steps.min()):,} steps; "
+            f"{int(results.steps.count()):,} trials, after as few as {int(results.steps.min()):,} steps; "
             "their totals cover only the steps in `steps`",
             stacklevel=3,
         )

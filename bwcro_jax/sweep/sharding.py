@@ -52,35 +52,33 @@ def _shard_lanes(group: Group, lanes: int, points: int, machine: Machine) -> int
 
 def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) -> Iterator[Task]:
     spec, layout = grid.spec, grid.layout
-    steps = layout.steps(group.horizon)
+    steps, own = layout.steps(group.horizon), layout.blocks[group.block]
     for cells, trials in _missing_ranges(finished, group.cells):
         lanes = _shard_lanes(group, len(cells) * len(trials), layout.points, machine)
         most_cells = max(lanes // min(len(trials), _TRIALS_FIRST), 1)
         if len(cells) <= lanes // _FEWEST_LANES:  # shards that hold every cell take equally long
             most_cells = len(cells)
-        blocks = -(-len(cells) // most_cells)
-        for block in (cells[first::blocks] for first in range(blocks)):
-            with naming(f"policies.{group.policy}"):
-                settings = [grid.prepared_setting(group.policy, index) for index in block]
-            setting, size = stack_cells(settings, spec.precision), lanes // len(block)
+        parts = -(-len(cells) // most_cells)
+        for part in (cells[first::parts] for first in range(parts)):
+            with naming(own.title):
+                settings = [grid.prepared_setting(group.block, cell) for cell in part]
+            setting, size = stack_cells(settings, spec.precision), lanes // len(part)
             costs = np.array([cell.cost for cell in settings])
             for first in range(0, len(trials), size):
                 some = trials[first : first + size]
                 job = Job(
                     setting, spec.seed, some, np.unique(steps), spec.precision, group.lane_bytes
                 )
-                yield Task(job, group.policy, block, costs, layout.variables, layout.curved, steps)
+                yield Task(job, group.block, own, part, costs, steps)
 
 
-def unfinished_tasks(
-    grid: Grid, finished: dict[str, np.ndarray], machine: Machine
-) -> Iterator[Task]:
+def unfinished_tasks(grid: Grid, finished: list[np.ndarray], machine: Machine) -> Iterator[Task]:
     """Policies take turns, so that they compile side by side and a partial result compares them."""
 
-    def of_policy(name: str) -> Iterator[Task]:
+    def of_block(block: int) -> Iterator[Task]:
         for group in grid.groups:
-            if group.policy == name:
-                yield from _tasks_of(grid, group, finished[name], machine)
+            if group.block == block:
+                yield from _tasks_of(grid, group, finished[block], machine)
 
-    turns = itertools.zip_longest(*map(of_policy, grid.spec.policies))
+    turns = itertools.zip_longest(*map(of_block, range(len(finished))))
     return (task for turn in turns for task in turn if task is not None)

@@ -11,7 +11,6 @@ import xarray as xr
 import bwcro_jax as bw
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
-PER_TRIAL = ["regret", "action_regret", "labels", "reward"]
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +43,7 @@ def test_a_users_policy_and_data_reach_workers_that_see_neither_file(client, tmp
     env = bw.envs.Classification(features=rows, labels=rows[:, 0] > 0.5)
     with distributed.get_task_stream(client) as stream:
         remote = bw.run(tmp_path / "spec.toml", env=env, scheduler=client.scheduler.address)
-    xr.testing.assert_identical(
-        remote[PER_TRIAL], bw.run(tmp_path / "spec.toml", env=env)[PER_TRIAL]
-    )
+    xr.testing.assert_identical(remote, bw.run(tmp_path / "spec.toml", env=env))
     assert (remote.labels == remote["first"]).all()
     shards = [task for task in stream.data if "run_on_worker" in str(task["key"])]
     transfers = [
@@ -76,7 +73,7 @@ def test_losing_a_worker_midway_changes_nothing(client, tmp_path):
     threading.Thread(target=kill_midway, daemon=True).start()
     remote = bw.run(spec, scheduler=client, out=tmp_path)
     assert killed_after[0] < len(list(tmp_path.glob("shards/*.shard")))
-    xr.testing.assert_identical(remote[PER_TRIAL], bw.run(spec)[PER_TRIAL])
+    xr.testing.assert_identical(remote, bw.run(spec))
     assert client.status == "running"
 
 

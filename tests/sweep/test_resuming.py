@@ -17,7 +17,6 @@ import xarray as xr
 
 import bwcro_jax as bw
 from bwcro_jax.sweep.store import files
-from bwcro_jax.sweep.tasks import Task
 
 SPEC = {
     "trials": 300,
@@ -26,12 +25,7 @@ SPEC = {
     "env": {"kind": "two_armed", "gap": [0.1, 0.6]},
     "policies": {"=1+1": {"kind": "ucb"}, "../a": {"kind": "wiw"}},
 }
-PER_TRIAL = ["regret", "action_regret", "labels", "reward", "ended_on_best"]
-
-
-def assert_same(results, expected):
-    xr.testing.assert_identical(results[PER_TRIAL], expected[PER_TRIAL])
-    xr.testing.assert_allclose(results, expected, rtol=1e-5, atol=1e-4)
+assert_same = xr.testing.assert_identical
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +37,6 @@ def whole():
 def folder(tmp_path):
     bw.run(SPEC, out=tmp_path / "out")
     return tmp_path / "out"
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    """The jobs that are simulated from here on."""
-    jobs, run = [], Task.run
-    monkeypatch.setattr(Task, "run", lambda task, *args: jobs.append(task.job) or run(task, *args))
-    return jobs
 
 
 def contents(folder):
@@ -94,7 +80,12 @@ def test_raising_trials_runs_only_the_new_ones(folder, ran):
             r"env.gap was \[0.1, 0.6\] and is now \[0.1\]",
         ),
         ({"policies": {"=1+1": "ucb"}}, "policies.../a was removed"),
-        ({"policies": {"../a": "wiw", "=1+1": "ucb"}}, "the order of the policies"),
+        ({"pairing": "arm"}, "pairing was 'step' and is now 'arm'"),
+        ({"cost": [2, 3]}, r"cost was 1.0 and is now \[2.0, 3.0\]"),
+        ({"horizon": 200}, r"horizon was \[200, 900\] and is now 200"),
+        ({"curve_points": 7}, "curve_points was 100 and is now 7"),
+        ({"env": {"a": {"kind": "two_armed", "gap": 0.1}}}, r"env.a.gap was \[0.1, 0.6\]"),
+        ({"policies": {"=1+1": "ucb", "../a": "dmr"}}, "kind was 'wiw' and is now 'dmr'"),
         (
             {"policies": {"=1+1": "ucb", "../a": {"kind": "wiw", "delta": 0.1}}},
             "delta was 0.5 and is now 0.1",
@@ -236,7 +227,7 @@ def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
 
 
 def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "old")
+    folder = shutil.copytree(Path(__file__).parent / "released" / "two_armed", tmp_path / "old")
     old = bw.load(folder)
     assert old.attrs["format_version"] == 1
     assert old.regret.dims == ("policy", "horizon", "gap", "trial")
@@ -251,13 +242,13 @@ def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):
     assert old.ended_on_best.dtype == bool
 
     (folder / "results.nc").unlink()
-    assert_same(bw.load(folder), old)
+    xr.testing.assert_allclose(bw.load(folder), old, rtol=1e-6)
     more = bw.run(json.loads(old.attrs["spec"]), trials=5, out=folder)
     np.testing.assert_array_equal(more.regret.isel(trial=range(3)), old.regret)
 
 
 def test_a_later_format_and_a_foreign_file_are_refused(tmp_path, whole):
-    files.write_result(tmp_path / "later.nc", whole.assign_attrs(format_version=2))
+    files.write_result(tmp_path / "later.nc", whole.assign_attrs(format_version=3))
     xr.Dataset({"x": 1}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
     for name, message in (
         ("later.nc", "upgrade"),

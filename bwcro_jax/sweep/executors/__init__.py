@@ -1,6 +1,7 @@
 """Feeds tasks to an executor, and collects their shards."""
 
 import contextlib
+import itertools
 import sys
 import threading
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def make_executor(workers: int | None, scheduler: Any) -> Executor:
+def make_executor(workers: int | None, scheduler: object) -> Executor:
     if scheduler is None:
         return LocalExecutor(workers)
     from bwcro_jax.sweep.executors.cluster import ClusterExecutor  # Dask is optional
@@ -40,7 +41,7 @@ def progress_bar(grid: Grid, assembly: Assembly, shown: bool) -> Iterator[Progre
     total = done = 0
     for group in grid.groups:
         total += len(group.cells) * grid.spec.trials * group.horizon
-        done += int(assembly.finished[group.policy][group.cells].sum()) * group.horizon
+        done += int(assembly.finished[group.block][group.cells].sum()) * group.horizon
     # A log file gets a line now and then; a terminal or a notebook gets a moving bar.
     interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 15
     style: dict[str, Any] = {"unit": " steps", "unit_scale": True, "leave": False, "delay": 1}
@@ -57,22 +58,16 @@ def progress_bar(grid: Grid, assembly: Assembly, shown: bool) -> Iterator[Progre
 def run_unfinished(
     grid: Grid, assembly: Assembly, executor: Executor, store: Store | None, report: Progress
 ) -> None:
-    """Shards are saved as they complete, but joined in order, so that curves round alike."""
-    finished = {name: mask.copy() for name, mask in assembly.finished.items()}
-    tasks = enumerate(unfinished_tasks(grid, finished, executor.machine))
-    running: dict[Future[Shard], int] = {}
-    waiting: dict[int, Shard] = {}
-    joined = 0
+    """Each shard is saved as it completes."""
+    tasks = unfinished_tasks(grid, [mask.copy() for mask in assembly.finished], executor.machine)
+    running: set[Future[Shard]] = set()
     while True:
-        wanted = 2 * executor.machine.slots
-        while len(running) < wanted and (numbered := next(tasks, None)):
-            running[executor.submit(numbered[1], report)] = numbered[0]
+        wanted = max(2 * executor.machine.slots - len(running), 0)
+        running |= {executor.submit(task, report) for task in itertools.islice(tasks, wanted)}
         if not running:
             return
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            shard = waiting[running.pop(future)] = future.result()
+        done, running = wait(running, return_when=FIRST_COMPLETED)
+        for future in done:
             if store:
-                store.save_shard(shard)
-        while joined in waiting:
-            assembly.add(waiting.pop(joined))
-            joined += 1
+                store.save_shard(future.result())
+            assembly.add(future.result())

@@ -70,23 +70,20 @@ def _connect(address: str) -> Any:
 class ClusterExecutor:
     """Takes a scheduler's address, or a `distributed.Client`, which it leaves open."""
 
-    def __init__(self, scheduler: Any) -> None:
+    def __init__(self, scheduler: object) -> None:
         if not isinstance(scheduler, str | distributed.Client):
             raise InputError(f"scheduler = {scheduler!r}: should be an address or a Dask client")
         self._owns_client = isinstance(scheduler, str)
         self._client: Any = _connect(scheduler) if isinstance(scheduler, str) else scheduler
-        self._client.wait_for_workers(1)
         self._executor = self._client.get_executor(pure=False)
         self._sent: dict[int, tuple[np.ndarray, Any]] = {}
         self._capacity = functools.cache(self._least_capacity)
 
     def _least_capacity(self, lane_bytes: int) -> int:
-        asked = [
-            self._client.submit(
-                _worker_capacity, lane_bytes, pure=False, workers=[worker], allow_other_workers=True
-            )
-            for worker in self._client.nthreads() or [None]
-        ]
+        """With no worker yet, the question waits for one, and an adaptive cluster starts one."""
+        ask = functools.partial(self._client.submit, _worker_capacity, lane_bytes, pure=False)
+        workers = self._client.nthreads()
+        asked = [ask(workers=[one], allow_other_workers=True) for one in workers] or [ask()]
         return min(self._client.gather(asked))
 
     @property

@@ -1,111 +1,134 @@
-"""Joins shards into the result's Dataset."""
+"""Joins shards into the result's Dataset. Their order and their sizes make no difference."""
 
+import collections
+import dataclasses
+import itertools
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from bwcro_jax.archive import Json
 from bwcro_jax.sweep.store.layout import VARIABLES, Layout
+from bwcro_jax.sweep.store.moments import Tree
 
 
-class Shard(NamedTuple):
-    """Consecutive trials in some cells of one policy's grid.
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """Consecutive trials in some cells of one block.
 
-    Each of `values` is `[cells, trials]`. The curves' means over those trials, and their sums of
-    squared deviations, are `[cells, variables, points]`.
+    Attributes:
+        edges: the first trial of each subtree (see `moments`), then the trial after the last.
+        values: `[cells, trials, ...]` for each variable, which need not be in the layout.
+        curves: `[subtrees, 2, cells, points]` moments for each variable that has a curve.
+        engine: the name of the engine that ran it.
+        dims: the names of a variable's dimensions after the trial, if it has any.
     """
 
-    policy: str
+    block: int
     cells: np.ndarray
-    first_trial: int
+    edges: list[int]
     values: dict[str, np.ndarray]
-    curve_means: np.ndarray
-    curve_squares: np.ndarray
+    curves: dict[str, np.ndarray]
+    engine: str
+    dims: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def trials(self) -> slice:
-        return slice(self.first_trial, self.first_trial + self.values["labels"].shape[1])
+        return slice(self.edges[0], self.edges[-1])
+
+
+def _in_order(names: set[str]) -> list[str]:
+    return [name for name in VARIABLES if name in names] + sorted(names - VARIABLES.keys())
+
+
+def _meaning(name: str) -> str:
+    return VARIABLES[name][1] if name in VARIABLES else name
 
 
 class Assembly:
-    """A result in the making. Each policy's arrays have one row per cell of its own grid."""
+    """A result in the making. `finished` is `[cells, trials]` for each block."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        cells = {policy: math.prod(layout.grid_shape(policy)) for policy in layout.policies}
-
-        def per_policy(dtype: Any, *shape: int) -> dict[str, np.ndarray]:
-            return {policy: np.zeros((count, *shape), dtype) for policy, count in cells.items()}
-
-        self.finished = per_policy(bool, layout.trials)
-        self._values = {v: per_policy(VARIABLES[v][0], layout.trials) for v in layout.variables}
-        self._counts = per_policy(float, 1, 1)
-        self._means = per_policy(float, len(layout.curved), layout.points)
-        self._squares = per_policy(float, len(layout.curved), layout.points)
+        self._cells = [math.prod(layout.shape(block)) for block in layout.blocks]
+        self.finished = [np.zeros((cells, layout.trials), bool) for cells in self._cells]
+        self._shards: list[Shard] = []
+        self._trees: dict[str, dict[int, Tree]] = collections.defaultdict(dict)
 
     @property
     def finished_fraction(self) -> float:
-        masks = self.finished.values()
-        return sum(int(mask.sum()) for mask in masks) / sum(mask.size for mask in masks)
+        return sum(int(mask.sum()) for mask in self.finished) / sum(m.size for m in self.finished)
 
     def add(self, shard: Shard) -> None:
-        policy, cells, trials = shard.policy, shard.cells, shard.trials
+        block, cells, trials = shard.block, shard.cells, shard.trials
         # A copy of a shard, or one from a later run with more trials that a reader chanced on.
-        if trials.stop > self.layout.trials or self.finished[policy][cells, trials].any():
+        if trials.stop > self.layout.trials or self.finished[block][cells, trials].any():
             return
-        self.finished[policy][cells, trials] = True
-        for name, values in shard.values.items():
-            self._values[name][policy][cells, trials] = values
-        # The pairwise merge of two samples' moments.
-        before, added = self._counts[policy][cells], trials.stop - trials.start
-        shift = shard.curve_means - self._means[policy][cells]
-        self._counts[policy][cells] += added
-        self._means[policy][cells] += shift * (added / (before + added))
-        between = shift * shift * (before * added / (before + added))
-        self._squares[policy][cells] += shard.curve_squares + between
+        self.finished[block][cells, trials] = True
+        self._shards.append(dataclasses.replace(shard, curves={}))
+        for name, subtrees in shard.curves.items():
+            tree = self._trees[name].setdefault(block, Tree(self._cells[block], self.layout.points))
+            for (start, stop), moments in zip(
+                itertools.pairwise(shard.edges), subtrees, strict=True
+            ):
+                tree.add(start, stop - start, cells, moments)
 
-    def _joined(self, rows: dict[str, np.ndarray]) -> np.ndarray:
-        """`[policy, *axes, last]`. A policy is repeated along the axes that it does not have."""
-        axes = self.layout.axes
-        full = (*map(len, axes.values()), next(iter(rows.values())).shape[-1])
+    def _joined(self, rows: dict[int, np.ndarray], last: tuple[int, ...]) -> np.ndarray:
+        """`[policy, *axes, *last]`. A block is repeated along the axes that it does not have."""
+        layout = self.layout
+        spread = []
+        axes = {name: len(values) for name, values in layout.axes.items()}
+        for index, block in enumerate(layout.blocks):
+            sizes = {name: size for name, size in axes.items() if not (block.env and name == "env")}
+            shape = [size if name in block.axes else 1 for name, size in sizes.items()]
+            own = rows[index].reshape(*shape, *last) if index in rows else np.nan
+            spread.append(np.broadcast_to(own, (*sizes.values(), *last)))
+        return np.stack(spread).reshape(len(layout.policies), *axes.values(), *last)
 
-        def spread(policy: str) -> np.ndarray:
-            own = self.layout.policies[policy]
-            shape = [len(values) if name in own else 1 for name, values in axes.items()]
-            return np.broadcast_to(rows[policy].reshape(*shape, -1), full)
+    def _per_trial(self, name: str) -> xr.Variable:
+        """It is NaN wherever no shard gave it, such as past the arms of a smaller problem."""
+        shards = [shard for shard in self._shards if name in shard.values]
+        arrays = [shard.values[name] for shard in shards]
+        last = (self.layout.trials, *map(max, zip(*(a.shape[2:] for a in arrays), strict=True)))
+        dtype = np.dtype(np.float64)
+        if sum(array.size for array in arrays) == sum(self._cells) * math.prod(last):
+            dtype = np.result_type(*{array.dtype for array in arrays})
+        gap = np.nan if dtype.kind == "f" else 0
+        blocks = {shard.block for shard in shards}
+        rows = {block: np.full((self._cells[block], *last), gap, dtype) for block in blocks}
+        for shard, array in zip(shards, arrays, strict=True):
+            rows[shard.block][(shard.cells, shard.trials, *map(slice, array.shape[2:]))] = array
+        extra = shards[0].dims.get(name, []) if shards else []
+        dims = (*self.layout.dims, "trial", *map(self._extra_dim, extra))
+        return xr.Variable(dims, self._joined(rows, last), {"long_name": _meaning(name)})
 
-        return np.stack([spread(policy) for policy in rows])
+    def _extra_dim(self, name: str) -> str:
+        """A policy's own field, such as `arm`, may be an axis already."""
+        return f"{name}_index" if name in self.layout.axes else name
 
-    def _curves(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """One variable's mean and standard error, which are NaN below one and two trials."""
-        means, errors = {}, {}
-        for policy, counts in self._counts.items():
-            count = counts[:, 0]
-            means[policy] = np.where(count > 0, self._means[policy][:, position], np.nan)
-            pairs = np.where(count > 1, count * (count - 1), np.nan)
-            errors[policy] = np.sqrt(self._squares[policy][:, position] / pairs)
-        return self._joined(means), self._joined(errors)
+    def _curves(self, name: str) -> dict[str, xr.Variable]:
+        found = {block: tree.mean_and_error() for block, tree in self._trees[name].items()}
+        variables = {}
+        for position, (suffix, what) in enumerate((("", "mean"), ("_se", "standard error of"))):
+            rows = {block: pair[position] for block, pair in found.items()}
+            variables[f"{name}_curve{suffix}"] = xr.Variable(
+                (*self.layout.dims, "point"),
+                self._joined(rows, (self.layout.points,)),
+                {"long_name": f"{what} {_meaning(name)}, up to each step"},
+            )
+        return variables
 
-    def dataset(self, attrs: dict[str, Any]) -> xr.Dataset:
+    def dataset(self, attrs: Json) -> xr.Dataset:
         """The result. Trials that have not finished are NaN."""
-        layout, fraction = self.layout, self.finished_fraction
-        dims = ("policy", *layout.axes)
-        variables: dict[str, Any] = {}
-        for name in layout.variables:
-            values = self._joined(self._values[name])
-            if fraction < 1:
-                values = np.where(self._joined(self.finished), values, np.nan)
-            variables[name] = ((*dims, "trial"), values, {"long_name": VARIABLES[name][1]})
-        for position, name in enumerate(layout.curved):
-            mean, error = self._curves(position)
-            meaning = f"{VARIABLES[name][1]}, up to each step"
-            variables[f"{name}_curve"] = ((*dims, "point"), mean, {"long_name": f"mean {meaning}"})
-            described = {"long_name": f"standard error of {meaning}"}
-            variables[f"{name}_curve_se"] = ((*dims, "point"), error, described)
+        layout, blocks = self.layout, self.layout.blocks
+        names = set().union(*(b.variables for b in blocks), *(s.values for s in self._shards))
+        variables = {name: self._per_trial(name) for name in _in_order(names)}
+        for name in _in_order(set(self._trees).union(*(block.curved for block in blocks))):
+            variables |= self._curves(name)
         steps = np.array([layout.steps(horizon) for horizon in layout.horizons])
         coords = {
-            "policy": np.array(list(layout.policies), object),
+            "policy": np.array(layout.policies, object),
             **layout.axes,
             **layout.fixed,
             "trial": np.arange(layout.trials),
@@ -113,4 +136,6 @@ class Assembly:
             if "horizon" in layout.axes
             else ("point", steps[0]),
         }
-        return xr.Dataset(variables, coords, attrs | {"finished": fraction})
+        results = xr.Dataset(variables, coords, attrs | {"finished": self.finished_fraction})
+        named = {self._extra_dim(dim): names for dim, names in layout.coords.items()}
+        return results.assign_coords({dim: named[dim] for dim in named if dim in results.dims})

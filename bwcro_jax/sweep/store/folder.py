@@ -2,23 +2,26 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 import xarray as xr
 
 from bwcro_jax.atomic import PARTIAL_SUFFIX
-from bwcro_jax.errors import InputError
+from bwcro_jax.errors import InputError, naming
 from bwcro_jax.sweep.store import files
 from bwcro_jax.sweep.store.assembly import Assembly, Shard
-from bwcro_jax.sweep.store.differences import differences
-from bwcro_jax.sweep.store.files import Manifest
+from bwcro_jax.sweep.store.manifest import FORMAT_VERSION, Manifest, Stage
 
 RESULT, MANIFEST, SHARDS, LOCK = "results.nc", "sweep.json", "shards", ".lock"
 _WAY_OUT = "choose another folder, or replace it with --overwrite (overwrite=True)"
+
+# Places a stored sweep in the wanted one, or raises `InputError`.
+Grow = Callable[[Manifest], Manifest]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Store:
         """The stored result, if it is whole and has every trial. Otherwise shards rebuild it."""
         with contextlib.suppress(InputError):
             results = files.read_result(self.folder / RESULT)
-            if results.sizes["trial"] == self.manifest.layout.trials:
+            if _is_current(results, self.manifest):
                 return results
         return None
 
@@ -50,12 +53,17 @@ class Store:
         files.write_result(self.folder / RESULT, results)
 
 
+def _is_current(results: xr.Dataset, manifest: Manifest) -> bool:
+    """A sweep that has grown keeps its smaller result until it has finished."""
+    return results.attrs.get("spec") == manifest.attrs["spec"]
+
+
 def _shard_paths(folder: Path) -> list[Path]:
     return sorted((folder / SHARDS).glob("*.shard"))
 
 
 def _assemble(folder: Path, manifest: Manifest) -> tuple[Assembly, list[Path]]:
-    assembly, damaged = Assembly(manifest.layout), []
+    assembly, damaged = Assembly(manifest.last.layout), []
     for path in _shard_paths(folder):
         with contextlib.suppress(FileNotFoundError):  # the running sweep has just removed it
             if (shard := files.read_shard(path, manifest)) is None:
@@ -65,21 +73,25 @@ def _assemble(folder: Path, manifest: Manifest) -> tuple[Assembly, list[Path]]:
     return assembly, damaged
 
 
-def _adopt(folder: Path, manifest: Manifest, overwrite: bool) -> Manifest:
+def _adopt(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Manifest:
     """Make the folder hold this sweep, or refuse. Returns the manifest that now stands."""
     if overwrite:
         for path in (folder / RESULT, *_shard_paths(folder), folder / MANIFEST):
             path.unlink(missing_ok=True)
+    manifest = Manifest([wanted])
     if (folder / MANIFEST).exists():
         try:
             stored = Manifest.read(folder / MANIFEST)
+            with naming(f"{folder} holds a different sweep"):
+                manifest = grow(stored)
         except InputError as error:
             raise InputError(f"{error}; {_WAY_OUT}") from None
-        if found := "; ".join(differences(stored, manifest)[:5]):
-            raise InputError(f"{folder} holds a different sweep: {found}; {_WAY_OUT}")
-        if stored.layout.trials == manifest.layout.trials:
+        same_spec = json.dumps(stored.last.spec) == json.dumps(wanted.spec)
+        if same_spec and stored.format_version == FORMAT_VERSION:
             return stored
-        manifest = dataclasses.replace(manifest, run=stored.run)
+        same_cells = stored.last.layout.has_the_cells_of(wanted.layout)
+        if same_cells and Store(folder, stored).complete_result() is not None:
+            return stored
     elif (folder / RESULT).exists() or _shard_paths(folder):
         raise InputError(f"{folder} holds a result without its {MANIFEST}; {_WAY_OUT}")
     manifest.write(folder / MANIFEST)
@@ -87,7 +99,7 @@ def _adopt(folder: Path, manifest: Manifest, overwrite: bool) -> Manifest:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, manifest: Manifest, overwrite: bool) -> Iterator[Store]:
+def claim(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Iterator[Store]:
     """Lock a folder for one sweep. The system frees the lock even if the process is killed."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; the output must be a folder")
@@ -97,7 +109,7 @@ def claim(folder: Path, manifest: Manifest, overwrite: bool) -> Iterator[Store]:
     except filelock.Timeout:
         raise InputError(f"another process is running a sweep in {folder}") from None
     with lock:
-        standing = _adopt(folder, manifest, overwrite)
+        standing = _adopt(folder, wanted, grow, overwrite)
         for leftover in (folder / SHARDS).glob(f"*.shard{PARTIAL_SUFFIX}"):
             leftover.unlink()
         yield Store(folder, standing)
@@ -127,7 +139,7 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
         if results is None:
             raise
         return results
-    if results is not None and results.sizes["trial"] == manifest.layout.trials:
+    if results is not None and _is_current(results, manifest):
         return results
     assembly, _ = _assemble(path, manifest)
     if (fraction := assembly.finished_fraction) < 1:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 import psutil
@@ -26,34 +25,83 @@ _COPIES = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """`policies` maps each name to the axes that the policy runs over, in the order of `axes`.
+class Block:
+    """One policy in one environment, whose name is "" if it is the only one.
 
-    `fixed` holds the horizon and the cost, unless they are axes.
+    `axes` has those that the block runs over, in the layout's order, each with the keys that lead
+    to its parameter, such as `["policy", "base", "delta"]`. A cell is a flat index into them.
     """
 
-    policies: dict[str, list[str]]
-    axes: dict[str, list[Any]]
-    fixed: dict[str, Any]
+    policy: str
+    env: str
+    axes: dict[str, list[str]]
     variables: list[str]
-    trials: int
-    curve_points: int
-    curve_spacing: str
 
     @property
     def curved(self) -> list[str]:
         return [name for name in CURVED if name in self.variables]
 
     @property
+    def title(self) -> str:
+        return f"policies.{self.policy}" + (f" in env.{self.env}" if self.env else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Where a block's cells lie in a grown sweep: their positions on each of its new axes."""
+
+    block: int
+    positions: dict[str, list[int]]
+
+    def cells(self, layout: "Layout") -> np.ndarray:
+        """The new index of each old cell. `positions` is in the order of the old axes."""
+        block = layout.blocks[self.block]
+        cells = np.arange(math.prod(layout.shape(block))).reshape(layout.shape(block))
+        order = [list(block.axes).index(name) for name in self.positions]
+        return cells.transpose(order)[np.ix_(*self.positions.values())].ravel()
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Blocks run over policies, then environments. Named environments are the first of `axes`.
+
+    `fixed` holds the horizon and the cost, unless they are axes. `coords` names the positions on a
+    dimension that only some variables have, such as `source`.
+    """
+
+    blocks: list[Block]
+    axes: dict[str, list[int | float | bool | str]]
+    fixed: dict[str, float]
+    trials: int
+    curve_points: int
+    curve_spacing: str
+    coords: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def policies(self) -> list[str]:
+        return list(dict.fromkeys(block.policy for block in self.blocks))
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return ("policy", *self.axes)
+
+    def has_the_cells_of(self, other: "Layout") -> bool:
+        ours, theirs = (
+            (x.trials, list(x.axes.items()), [(b.policy, b.axes) for b in x.blocks])
+            for x in (self, other)
+        )
+        return ours == theirs
+
+    @property
     def horizons(self) -> list[int]:
-        return self.axes.get("horizon") or [self.fixed["horizon"]]
+        return [int(value) for value in self.axes.get("horizon") or [self.fixed["horizon"]]]
 
     @property
     def points(self) -> int:
         return min(self.curve_points, max(self.horizons))
 
-    def grid_shape(self, policy: str) -> tuple[int, ...]:
-        return tuple(len(self.axes[name]) for name in self.policies[policy])
+    def shape(self, block: Block) -> tuple[int, ...]:
+        return tuple(len(self.axes[name]) for name in block.axes)
 
     def steps(self, horizon: int) -> np.ndarray:
         """The steps at which curves are kept. A horizon with too few repeats its last one."""
@@ -66,8 +114,10 @@ class Layout:
 
     def check_fits_in_memory(self) -> None:
         cells = len(self.policies) * math.prod(map(len, self.axes.values()))
-        per_trial = sum(np.dtype(VARIABLES[name][0]).itemsize for name in self.variables)
-        needed = _COPIES * cells * (self.trials * per_trial + self.points * len(self.curved) * 16)
+        variables = {name for block in self.blocks for name in block.variables}
+        per_trial = sum(np.dtype(VARIABLES[name][0]).itemsize for name in variables)
+        per_curve = 16 * self.points * (_COPIES + self.trials.bit_count())  # subtrees that wait
+        needed = cells * (_COPIES * self.trials * per_trial + len(CURVED) * per_curve)
         if needed > (available := psutil.virtual_memory().available):
             raise InputError(
                 f"trials = {self.trials:,} in each of {cells:,} cells needs {needed / 1e9:,.1f} GB "

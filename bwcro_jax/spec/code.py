@@ -1,0 +1,188 @@
+"""Digests of a user's code, and of the functions and values that it reaches by name."""
+
+import contextlib
+import dataclasses
+import dis
+import functools
+import hashlib
+import inspect
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping, Set
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+
+import jax
+import numpy as np
+
+from bwcro_jax.core import Component
+
+_LIBRARY_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
+# What a wrapper of a function calls: jit and caches, partials, methods and properties.
+_WRAPPED = ("__wrapped__", "func", "args", "keywords", "__func__", "fget", "pyfunc")
+_WRAPPERS = (functools.partial, functools.cached_property, MethodType, property, np.vectorize)
+
+
+def digest(pieces: Iterable[object]) -> str:
+    """A SHA-256 of texts and arrays."""
+    found = hashlib.sha256()
+    for piece in pieces:
+        found.update(piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece).data)
+    return found.hexdigest()
+
+
+def source_of(function: object) -> Iterator[str]:
+    with contextlib.suppress(OSError, TypeError):  # typed at a prompt, generated or built in
+        yield inspect.getsource(function)  # type: ignore[arg-type]
+
+
+def _package(module: str | None) -> str:
+    return (module or "").partition(".")[0]
+
+
+def _own_classes(cls: type) -> list[type]:
+    return [
+        c for c in cls.__mro__ if _package(c.__module__) not in ("bwcro_jax", "builtins", "typing")
+    ]
+
+
+def _members(cls: type) -> Iterator[tuple[str, object]]:
+    for owner in _own_classes(cls):
+        yield from ((name, m) for name, m in vars(owner).items() if not name.startswith("__"))
+
+
+def methods_of(cls: type) -> list[str]:
+    """The methods of a user's class. A notebook keeps their source, though not the class's."""
+    return [text for _, m in _members(cls) for text in source_of(getattr(m, "fget", m))]
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for instruction in dis.get_instructions(code):
+        if isinstance(instruction.argval, CodeType):
+            yield from _instructions(instruction.argval)
+        else:
+            yield instruction
+
+
+class _Reach:
+    """Walks from some code to all that it names. It stops at installed libraries."""
+
+    def __init__(self, own_packages: set[str]) -> None:
+        self.texts: dict[str, list[str]] = {}
+        self._own_packages = own_packages
+        self._seen: dict[int, object] = {}
+
+    def _is_own(self, module: str | None) -> bool:
+        package = _package(module)
+        if package == "bwcro_jax" or package in sys.stdlib_module_names:
+            return False
+        file = getattr(sys.modules.get(module or ""), "__file__", None)
+        installed = file and any(map(Path(file).is_relative_to, _LIBRARY_FOLDERS))
+        return package in self._own_packages or not installed
+
+    def note(self, name: str, value: object) -> None:
+        texts = list(self._texts(value))
+        self.texts.setdefault(name, []).extend(texts)
+
+    def _texts(self, value: object) -> Iterator[str]:
+        if isinstance(value, str | bytes | int | float | complex | range | slice | Path | None):
+            yield repr(value)
+        elif isinstance(value, jax.Array) and jax.dtypes.issubdtype(
+            value.dtype, jax.dtypes.prng_key
+        ):
+            yield from self._texts(jax.random.key_data(value))
+        elif isinstance(value, np.ndarray | np.generic | jax.Array):
+            array = np.asarray(value)
+            yield f"{array.dtype}{array.shape}"
+            yield (
+                repr(array.tolist())
+                if array.dtype.hasobject
+                else digest([np.frombuffer(array.tobytes(), np.uint8)])
+            )
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            yield from self._contents(value)
+
+    def _contents(self, value: object) -> Iterator[str]:
+        inside: list[object] = []
+        if isinstance(value, Set):
+            yield from sorted("".join(self._texts(item)) for item in value)
+        elif isinstance(value, Mapping):
+            inside = [item for pair in value.items() for item in pair]
+        elif isinstance(value, list | tuple):
+            inside = list(value)
+        elif isinstance(value, FunctionType) and self._is_own(value.__globals__.get("__name__")):
+            yield from source_of(value)
+            self.follow(value)
+        elif isinstance(value, type) and self._is_own(value.__module__):
+            inside = [
+                m for n, m in vars(value).items() if not n.startswith("_") or any(source_of(m))
+            ]
+            inside += value.__bases__
+        elif isinstance(value, _WRAPPERS) or hasattr(value, "__wrapped__"):
+            inside = [getattr(value, name, None) for name in _WRAPPED]
+            inside += [value.__self__] if isinstance(value, MethodType) else []
+        elif isinstance(value, SimpleNamespace | Component) or self._is_own(type(value).__module__):
+            slots = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
+            inside = [type(value), getattr(value, "__dict__", None), slots]
+        elif hasattr(value, "__array__") and not isinstance(value, type):  # a frame or a column
+            inside = [np.asarray(value)]
+        else:
+            yield getattr(value, "__name__", "")
+        for item in inside:
+            yield from self._texts(item)
+            yield ","
+
+    def follow(self, function: FunctionType) -> None:
+        """Note what a function uses: its defaults, its closure, globals and modules' attributes."""
+        code, instructions = function.__code__, list(_instructions(function.__code__))
+        if not any(source_of(function)):
+            self.note(code.co_name, [(step.opname, step.argval) for step in instructions])
+        if function.__defaults__ or function.__kwdefaults__:
+            self.note(
+                f"the defaults of {code.co_name}", [function.__defaults__, function.__kwdefaults__]
+            )
+        used = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                used[name] = cell.cell_contents
+        used.pop("__class__", None)
+        for step in instructions:
+            if step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
+                used[step.argval] = function.__globals__[step.argval]
+            elif step.opname == "IMPORT_NAME" and step.argval in sys.modules:
+                used[step.argval] = sys.modules[step.argval]
+        opnames = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+        attributes = sorted({step.argval for step in instructions if step.opname in opnames})
+        self._note_all(used, attributes, set())
+
+    def _note_all(
+        self, used: Mapping[str, object], attributes: list[str], modules: set[str]
+    ) -> None:
+        for name, value in used.items():
+            if not isinstance(value, ModuleType):
+                self.note(name, value)
+            elif value.__name__ not in modules and self._is_own(value.__name__):
+                inner = {key: vars(value)[key] for key in attributes if key in vars(value)}
+                self._note_all(inner, attributes, modules | {value.__name__})
+
+
+def reached_by(component: Component) -> dict[str, str]:
+    """A digest for each name that a component's own methods, or functions in its fields, use."""
+    cls = type(component)
+    reach = _Reach({_package(owner.__module__) for owner in _own_classes(cls)})
+    fields = {field.name: getattr(component, field.name) for field in dataclasses.fields(cls)}
+    for name, member in _members(cls):
+        if isinstance(member, FunctionType) and not hasattr(member, "__wrapped__"):
+            reach.follow(member)
+        elif name not in fields:
+            reach.note(name, member)
+    for name, value in fields.items():
+        if callable(value) and not isinstance(value, Component):
+            reach.note(name, value)
+    return {name: digest(texts)[:16] for name, texts in reach.texts.items()}
