@@ -9,9 +9,10 @@ from jax.typing import ArrayLike
 from bwcro_jax.core import InputError, LoggedEnv
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.recording import Recording, record
+from bwcro_jax.engine.setting import Pairing
 from bwcro_jax.spec.cell import single_cell
-from bwcro_jax.spec.components import EnvLike, PolicyLike
-from bwcro_jax.spec.keys import Engine, Pairing, TrialNumber
+from bwcro_jax.spec.components import EnvLike, LabelsLike, PolicyLike
+from bwcro_jax.spec.keys import Engine, TrialNumber
 from bwcro_jax.spec.values import checked_scalar
 
 Variables = dict[str, tuple[str | tuple[str, ...], ArrayLike]]
@@ -23,6 +24,7 @@ def trace(
     *,
     horizon: int,
     cost: float,
+    labels: LabelsLike | None = None,
     trial: int = 0,
     seed: int = 0,
     precision: Precision = "float32",
@@ -39,16 +41,8 @@ def trace(
     >>> int(steps.label.sum()), int(steps["state.count"].sel(t=10).sum())
     (50, 10)
     """
-    cell = single_cell(
-        policy,
-        env=env,
-        horizon=horizon,
-        cost=cost,
-        seed=seed,
-        precision=precision,
-        pairing=pairing,
-        engine=engine,
-    )
+    options = {"seed": seed, "precision": precision, "pairing": pairing, "engine": engine}
+    cell = single_cell(policy, env=env, horizon=horizon, cost=cost, labels=labels, **options)
     trial = checked_scalar("trial", trial, TrialNumber)
     setting = cell.setting
     needed = 3 * setting.horizon * cell.lane_bytes

@@ -2,19 +2,28 @@
 
 import dataclasses
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from typing import cast
 
 from bwcro_jax.core import Component, InputError
-from bwcro_jax.core.component import AnyComponent, parts, with_fields
+from bwcro_jax.core.component import AnyComponent, Tree, with_fields
 from bwcro_jax.spec.values import Axis, Scalar
 
 # Names that a result or its tables use, which an axis therefore cannot.
 _RESERVED = (
     "policy trial point step horizon cost trials se low high "
-    "regret action_regret labels reward ended_on_best steps events"
+    "regret action_regret labels reward ended_on_best final_arm steps events"
 ).split()
 
 Point = Mapping[str, Scalar]  # a value for each of some axes, by name
+
+
+def _inside(value: object) -> Mapping[str, object]:
+    """A component's fields, or the sources of some labels."""
+    if isinstance(value, Component):
+        return vars(value)
+    return value if isinstance(value, OrderedDict) else {}
 
 
 def placed_axes(
@@ -23,9 +32,8 @@ def placed_axes(
     """Each axis in a value, after the keys that lead to it."""
     if isinstance(value, Axis):
         yield place, value
-    elif isinstance(value, Component):
-        for key, item in vars(value).items():
-            yield from placed_axes(item, (*place, key))
+    for key, item in _inside(value).items():
+        yield from placed_axes(item, (*place, key))
 
 
 def axes_in(*values: object) -> list[Axis]:
@@ -38,13 +46,21 @@ def without_axes(component: AnyComponent) -> AnyComponent:
     return component
 
 
-def _map_axes(component: AnyComponent, replace: Callable[[Axis], object]) -> AnyComponent:
-    changes = {key: replace(v) for key, v in vars(component).items() if isinstance(v, Axis)}
-    changes |= {key: _map_axes(part, replace) for key, part in parts(component).items()}
-    return with_fields(component, **changes) if changes else component
+def _map_axes(value: Tree, replace: Callable[[Axis], object]) -> Tree:
+    """A component's own axes come before those of the components inside it."""
+    inside = _inside(value)
+    changes = {key: replace(item) for key, item in inside.items() if isinstance(item, Axis)}
+    changes |= {key: _map_axes(item, replace) for key, item in inside.items() if _inside(item)}
+    if changes and isinstance(value, Component):
+        return with_fields(value, **changes)
+    return cast(Tree, OrderedDict(inside) | changes) if changes else value
 
 
-def bound(component: AnyComponent, point: Point) -> AnyComponent:
+def prefixed(component: AnyComponent, stem: str) -> AnyComponent:
+    return _map_axes(component, lambda axis: dataclasses.replace(axis, name=f"{stem}_{axis.name}"))
+
+
+def bound(component: Tree, point: Point) -> Tree:
     """The component with one value in place of each axis."""
     return _map_axes(component, lambda axis: point[axis.name])
 
@@ -61,7 +77,7 @@ class AxisNames:
     def __init__(self, *reserved: str) -> None:
         self._taken = {*_RESERVED, *reserved}
 
-    def given_to(self, rivals: Mapping[str, AnyComponent], prefix: str) -> dict[str, AnyComponent]:
+    def given_to(self, rivals: Mapping[str, Tree], prefix: str) -> dict[str, Tree]:
         """`prefix` goes before a key whose name is reserved, or went to an earlier call."""
         shared: dict[str, tuple[Scalar, ...]] = {}
         used: set[str] = set()

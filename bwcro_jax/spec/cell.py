@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from bwcro_jax import limits
-from bwcro_jax.core import Env, Examples, InputError, Positive, Problem
+from bwcro_jax.core import Env, InputError, Labels, Policy, Positive, Problem
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.engine.contract import checked_lane_bytes
-from bwcro_jax.engine.trial import Setting
+from bwcro_jax.engine.preparing import prepared
+from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, bound, without_axes
 from bwcro_jax.spec.components import AnyPolicy, PolicyLike, build, map_parts
@@ -69,27 +70,24 @@ def _no_examples() -> NoReturn:
     raise InputError("the policy is fitted to a whole data set, and an agent has none")
 
 
-def prepared_policy(
-    policy: AnyPolicy,
-    problem: Problem,
-    cost: float,
-    horizon: int,
-    examples: Examples = _no_examples,
-) -> AnyPolicy:
-    """The policy, and each policy inside it, fitted and solved on the host."""
-    return map_parts(policy, lambda part: part.study(examples).prepare(problem, cost, horizon))
+def check_labels(labels: Labels | None, problem: Problem) -> None:
+    if labels is not None:
+        with naming("labels"):
+            labels.check(problem.arms, problem.rewards, problem.reveals)
 
 
-def prepared(setting: Setting) -> Setting:
-    env, cost, horizon = setting.env, setting.cost, setting.horizon
-    policy = prepared_policy(setting.policy, env.problem(), cost, horizon, env.examples)
-    return setting._replace(policy=policy)
+def policy_for(given: PolicyLike, problem: Problem, cost: float, horizon: int) -> AnyPolicy:
+    """A policy that is built, checked and prepared for a problem that has no environment."""
+    policy = without_axes(build(given, Policy))
+    policy.check(problem)
+    return map_parts(policy, lambda part: part.study(_no_examples).prepare(problem, cost, horizon))
 
 
 def setting_at(spec: Spec, policy: AnyPolicy, env: Env, point: Point) -> Setting:
     """What the engine simulates at one point of the grid, where `env` has been loaded."""
-    cost, horizon = spec.cost_and_horizon(point)
-    return Setting(bound(policy, point), env, cost, horizon)
+    (cost, horizon), labels = spec.cost_and_horizon(point), bound(spec.labels, point)
+    mechanics = Mechanics.of([labels], horizon, spec.pairing)
+    return Setting(bound(policy, point), env, cost, horizon, labels, mechanics)
 
 
 class Cell(NamedTuple):
@@ -112,7 +110,8 @@ def single_cell(policy: PolicyLike, **keys: object) -> Cell:
         env = loaded(spec.envs[""], spec.folder)
         problem = problem_of(env)
         env.check(*spec.cost_and_horizon({}))
+    check_labels(spec.labels, problem)
     setting = setting_at(spec, spec.policies["policy"], env, {})
-    setting.policy.check(problem)
+    setting.policy.check(setting.problem)
     setting = prepared(setting)
     return Cell(spec, setting, checked_lane_bytes(setting, spec.precision))

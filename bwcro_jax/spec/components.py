@@ -1,22 +1,26 @@
-"""Builds policies and environments: checked, with an `Axis` wherever a value varies."""
+"""Builds policies, environments and labels: checked, with an `Axis` wherever a value varies."""
 
+import collections
 import dataclasses
 import pkgutil
+import re
 import typing
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from bwcro_jax import envs, policies
-from bwcro_jax.core import Component, Env, InputError, Policy
+from bwcro_jax.core import Component, Env, InputError, Labels, Policy, Source
 from bwcro_jax.core.component import AnyComponent, is_static, parts, with_fields
 from bwcro_jax.errors import naming, unknown
 from bwcro_jax.limits import MAX_NESTING
+from bwcro_jax.spec.axes import prefixed
 from bwcro_jax.spec.values import Field, alternatives, checked, checked_fields
 
 AnyPolicy = Policy[Any]
 # An instance, a kind's name, or a table with `kind` and parameters, as in a spec file.
 PolicyLike = AnyPolicy | str | Mapping[str, object]
 EnvLike = Env | str | Mapping[str, object]
+LabelsLike = Labels | Mapping[str, object]
 
 _FAMILIES: dict[type, tuple[str, Mapping[str, type]]] = {
     Policy: ("policy", policies.KINDS),
@@ -58,6 +62,10 @@ def _class_of(kind: object, family: type) -> type:
 def _class_and_values(given: object, family: type[Component]) -> tuple[type, dict[str, object]]:
     if isinstance(given, family):
         return type(given), {f.name: getattr(given, f.name) for f in dataclasses.fields(given)}
+    if family not in _FAMILIES:  # a class without kinds
+        if not isinstance(given, Mapping):
+            raise InputError(f"should be a table, or a {family.__name__}, not {given!r}")
+        return family, dict(given)
     if isinstance(given, str):
         return _class_of(given, family), {}
     if isinstance(given, type) and issubclass(given, family):
@@ -74,17 +82,20 @@ def _class_and_values(given: object, family: type[Component]) -> tuple[type, dic
 
 def _family_of(annotation: object) -> type | None:
     classes = (typing.get_origin(member) or member for member in alternatives(annotation))
-    found = (f for c in classes for f in _FAMILIES if isinstance(c, type) and issubclass(c, f))
+    families = (*_FAMILIES, Labels)
+    found = (f for c in classes for f in families if isinstance(c, type) and issubclass(c, f))
     return next(found, None)
 
 
 def build(given: object, family: type[AnyComponent], depth: int = 0) -> AnyComponent:
-    """Check every parameter of a policy or an environment, and of those inside it."""
+    """Check every parameter of a component, and of those inside it."""
     if depth > MAX_NESTING:
         raise InputError(f"wrappers are nested past the limit of {MAX_NESTING}")
     cls, values = _class_and_values(given, family)
 
     def check(field: Field, value: object, annotation: Hashable) -> object:
+        if cls is Labels and field.name == "sources" and value is not None:
+            return _sources(value)
         inner = _family_of(annotation) or _family_of(type(value))
         if inner is None or (value is None and field.default is None):
             return checked(field.name, value, annotation, static=is_static(field))
@@ -92,6 +103,24 @@ def build(given: object, family: type[AnyComponent], depth: int = 0) -> AnyCompo
             return build(value, inner, depth + 1)
 
     return with_fields(object.__new__(cls), **checked_fields(cls, values, check))
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str) or not name.strip() or "\0" in name:
+        raise InputError(f"the name {name!r} should be text that is not blank")
+    return name
+
+
+def _sources(given: object) -> Mapping[str, Source]:
+    """In their order, which JAX would not keep in a plain dict. An axis starts with its source."""
+    if not isinstance(given, Mapping):
+        raise InputError("sources: each needs a table of its own, such as [labels.sources.crowd]")
+    sources = collections.OrderedDict[str, Source]()
+    for name, keys in given.items():
+        with naming(f"sources.{name}"):
+            stem = re.sub(r"\W", "_", checked_name(name))
+            sources[name] = prefixed(build(keys, Source), stem)
+    return sources
 
 
 def map_parts(component: AnyComponent, change: Callable[[Any], AnyComponent]) -> AnyComponent:

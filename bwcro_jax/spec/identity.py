@@ -1,5 +1,6 @@
 """A spec as JSON: what a result or an agent records, and how it is compared with today's."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
 
@@ -68,6 +69,8 @@ def entries(description: object, like: object, place: Place = ()) -> Iterator[tu
         yield place, class_name(str(description)) if place[-1:] == ("kind",) else description
         return
     held: Mapping[str, object] = like if isinstance(like, Mapping) else {}
+    if isinstance(like, collections.OrderedDict):  # such as sources, which policies buy by number
+        yield place, list(description)
     absent = {}
     if isinstance(like, Component | Spec):
         held = vars(like)

@@ -14,17 +14,17 @@ from annotated_types import Interval
 
 from bwcro_jax import limits
 from bwcro_jax.archive import Json
-from bwcro_jax.core import Env, InputError, NonNegative, Policy
+from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy
 from bwcro_jax.core.component import AnyComponent
 from bwcro_jax.engine.job import Precision
+from bwcro_jax.engine.setting import Pairing
 from bwcro_jax.envs import KINDS
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import AxisNames, Point, axes_in
-from bwcro_jax.spec.components import AnyPolicy, build, class_name, kind_of
+from bwcro_jax.spec.components import AnyPolicy, build, checked_name, class_name, kind_of
 from bwcro_jax.spec.values import Axis, Field, checked, checked_fields, checked_scalar
 
 Engine = Literal["auto", "native", "xla"]
-Pairing = Literal["step", "arm"]
 Horizon = Annotated[int, Interval(ge=1, le=limits.MAX_HORIZON)]
 Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
 TrialNumber = Annotated[int, Interval(ge=0, le=limits.MAX_TRIALS)]
@@ -40,6 +40,7 @@ class Spec:
     cost: NonNegative | Axis = dataclasses.field(metadata=_AT_THE_TOP)
     env: Env | dict[str, Env]
     policies: dict[str, AnyPolicy]
+    labels: Labels | None = None
     trials: Annotated[int, Interval(ge=1, le=limits.MAX_TRIALS)] = 100
     seed: Seed = 0
     precision: Precision = "float32"
@@ -63,7 +64,12 @@ class Spec:
         """Every axis by name: the environments if they are named, the problem's, the policies'."""
         named = Axis("env", tuple(self.env)) if isinstance(self.env, dict) else None
         found = axes_in(
-            named, self.horizon, self.cost, *self.envs.values(), *self.policies.values()
+            named,
+            self.horizon,
+            self.cost,
+            *self.envs.values(),
+            self.labels,
+            *self.policies.values(),
         )
         return {axis.name: axis for axis in found}
 
@@ -101,8 +107,9 @@ def make_spec(table: Mapping[str, object], folder: Path) -> Spec:
         spec = Spec(**checked_fields(Spec, table, _checked_key), folder=folder)
     names = AxisNames("env") if isinstance(spec.env, dict) else AxisNames()
     envs = names.given_to(spec.envs, "env")
+    (labels,) = names.given_to({"": spec.labels}, "labels").values()
     policies = names.given_to(spec.policies, "policy")
-    spec = dataclasses.replace(spec, env=envs.get("", envs), policies=policies)
+    spec = dataclasses.replace(spec, env=envs.get("", envs), labels=labels, policies=policies)
     sizes = {name: len(axis.values) for name, axis in spec.axes.items()}
     if len(sizes) > limits.MAX_AXES:
         raise InputError(f"{len(sizes)} grid axes are past the limit of {limits.MAX_AXES}")
@@ -119,9 +126,11 @@ def _checked_key(field: Field, value: object, annotation: Hashable) -> object:
         return _build_named(value, "policies", Policy)
     if field.name == "env" and _names_several(value):
         return _build_named(value, "env", Env)
-    if field.name == "env":
-        with naming("env"):
-            return build(value, Env)
+    if field.name == "labels" and value is None:
+        return None
+    if field.name in ("env", "labels"):
+        with naming(field.name):
+            return build(value, Env) if field.name == "env" else build(value, Labels)
     if Axis in (members := get_args(annotation)):
         return checked(field.name, value, members[0], static=field.name == "horizon")
     return checked_scalar(field.name, value, annotation)
@@ -150,9 +159,8 @@ def _build_named(given: object, key: str, family: type[AnyComponent]) -> dict[st
     for place, item in given.items() if isinstance(given, Mapping) else enumerate(given):
         with naming(f"{key}.{place}" if named else f"{key}[{place}]"):
             component = build(item, family)
-        name = place if named else class_name(kind_of(component))
-        if not isinstance(name, str) or not name.strip() or "\0" in name:
-            raise InputError(f"{key}: the name {name!r} should be text that is not blank")
+        with naming(key):
+            name = checked_name(place if named else class_name(kind_of(component)))
         if name in built:
             raise InputError(f"{key}: two are called {name!r}; pass a dict that names each")
         built[name] = component

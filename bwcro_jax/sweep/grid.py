@@ -1,5 +1,6 @@
 """Expands a spec into cells, checks each, and groups those that can share a batch."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -12,10 +13,11 @@ from bwcro_jax.archive import Json
 from bwcro_jax.core import Env, LoggedEnv
 from bwcro_jax.core.component import overriding
 from bwcro_jax.engine.contract import checked_lane_bytes
-from bwcro_jax.engine.trial import Setting
+from bwcro_jax.engine.preparing import prepared
+from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, axes_in, bound, placed_axes, points
-from bwcro_jax.spec.cell import loaded, prepared, problem_of, setting_at
+from bwcro_jax.spec.cell import check_labels, loaded, problem_of, setting_at
 from bwcro_jax.spec.identity import describe_data
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.spec.values import Axis
@@ -32,6 +34,7 @@ class Group:
     block: int
     cells: np.ndarray
     horizon: int
+    mechanics: Mechanics
     lane_bytes: int
 
 
@@ -73,12 +76,16 @@ class Grid:
             with naming(f"env.{name}" if name else "env"):
                 for point in points(axes_in(spec.horizon, spec.cost, *envs.axes)):
                     envs.at(point).check(*spec.cost_and_horizon(point))
+            for point in points(axes_in(spec.labels)):
+                for problem in envs.problems:
+                    with naming(f"in env.{name}") if name else contextlib.nullcontext():
+                        check_labels(bound(spec.labels, point), problem)
         blocks = range(len(self.layout.blocks))
         self.groups = [group for block in blocks for group in self._groups_of(block)]
 
     def _block(self, policy: str, env: str) -> Block:
         spec = self.spec
-        own = {"horizon": spec.horizon, "cost": spec.cost}
+        own = {"horizon": spec.horizon, "cost": spec.cost, "labels": spec.labels}
         parts = own | {"env": spec.envs[env], "policy": spec.policies[policy]}
         found = {a.name: list(p) for key in parts for p, a in placed_axes(parts[key], (key,))}
         axes = {name: found[name] for name in self._axes if name in found}
@@ -87,6 +94,7 @@ class Grid:
     def _layout(self) -> Layout:
         spec = self.spec
         fixed = {"horizon": spec.horizon, "cost": spec.cost}
+        sources = spec.labels and spec.labels.sources
         return Layout(
             blocks=[self._block(policy, env) for policy in spec.policies for env in spec.envs],
             axes={name: list(axis.values) for name, axis in self._axes.items()},
@@ -94,6 +102,7 @@ class Grid:
             trials=spec.trials,
             curve_points=spec.curve_points,
             curve_spacing=spec.curve_spacing,
+            coords={"source": list(sources)} if sources else {},
         )
 
     def data_reports(self) -> list[Json]:
@@ -113,15 +122,19 @@ class Grid:
         policy, env = self.spec.policies[own.policy], self._envs[own.env].at(point)
         return setting_at(self.spec, policy, env, point)
 
-    def prepared_setting(self, block: int, cell: int) -> Setting:
-        return self._prepared.get((block, cell)) or prepared(self.setting(block, cell))
+    def prepared_setting(self, block: int, cell: int, mechanics: Mechanics) -> Setting:
+        """With the mechanics that serve every cell of its group."""
+        setting = self._prepared.get((block, cell)) or prepared(self.setting(block, cell))
+        return setting._replace(mechanics=mechanics)
 
     def _splitting_axes(self, block: Block) -> set[str]:
         """The axes along which cells cannot share a batch."""
         spec, envs, policy = self.spec, self._envs[block.env], self.spec.policies[block.policy]
         if overriding(policy, "prepare") or overriding(policy, "study"):
             return set(block.axes)
-        static = [axis for axis in axes_in(spec.horizon, policy, *envs.axes) if axis.static]
+        static = [
+            axis for axis in axes_in(spec.horizon, spec.labels, policy, *envs.axes) if axis.static
+        ]
         return {axis.name for axis in static + (envs.axes if envs.reads_data else [])}
 
     def _groups_of(self, block: int) -> Iterator[Group]:
@@ -132,15 +145,18 @@ class Grid:
         sizes: dict[Hashable, int] = {}
         with naming(own.title):
             for cells in indices.reshape(math.prod(shape[i] for i in outer), -1):
+                labels = []
                 for cell in cells:
                     setting = self.setting(block, cell)
-                    setting.policy.check(setting.env.problem())
+                    setting.policy.check(setting.problem)
+                    labels.append(setting.labels)
+                mechanics = Mechanics.of(labels, setting.horizon, self.spec.pairing)
                 if len(self._prepared) < _PREPARED_AHEAD:
                     self._prepared[block, cell] = prepared(setting)
                 leaves, structure = jax.tree.flatten(setting)
-                shapes = (structure, *map(np.shape, leaves))
+                shapes = (structure, mechanics, *map(np.shape, leaves))
                 if shapes not in sizes:
                     sizes[shapes] = checked_lane_bytes(
-                        self.prepared_setting(block, cell), self.spec.precision
+                        self.prepared_setting(block, cell, mechanics), self.spec.precision
                     )
-                yield Group(block, cells, setting.horizon, sizes[shapes])
+                yield Group(block, cells, setting.horizon, mechanics, sizes[shapes])

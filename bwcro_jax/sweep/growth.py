@@ -30,7 +30,8 @@ class _Side:
         del values["trials",]
         values |= entries(env[block.env] if block.env else env, spec.envs[like.env], ("env",))
         values |= entries(policies[block.policy], spec.policies[like.policy], ("policy",))
-        return cls(values, {tuple(place): name for name, place in block.axes.items()})
+        given = {place: value for place, value in values.items() if value is not None}
+        return cls(given, {tuple(place): name for name, place in block.axes.items()})
 
     def listed(self, place: Place) -> list[object]:
         value = self.values.get(place, _ABSENT)

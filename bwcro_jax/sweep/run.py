@@ -17,9 +17,10 @@ from numpy.typing import ArrayLike
 
 from bwcro_jax import __version__
 from bwcro_jax.engine.job import Precision
-from bwcro_jax.spec.components import EnvLike, PolicyLike
+from bwcro_jax.engine.setting import Pairing
+from bwcro_jax.spec.components import EnvLike, LabelsLike, PolicyLike
 from bwcro_jax.spec.identity import describe_spec
-from bwcro_jax.spec.keys import Engine, Pairing, Spec, make_spec, read_table
+from bwcro_jax.spec.keys import Engine, Spec, make_spec, read_table
 from bwcro_jax.spec.values import checked_scalar
 from bwcro_jax.sweep.executors import make_executor, progress_bar, run_unfinished
 from bwcro_jax.sweep.grid import Grid
@@ -39,6 +40,7 @@ def run(
     policies: PolicyLike | Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
     horizon: ArrayLike | None = None,
     cost: ArrayLike | None = None,
+    labels: LabelsLike | None = None,
     trials: int | None = None,
     seed: int | None = None,
     precision: Precision | None = None,
@@ -74,6 +76,7 @@ def run(
         "policies": policies,
         "horizon": horizon,
         "cost": cost,
+        "labels": labels,
         "trials": trials,
         "seed": seed,
         "precision": precision,
@@ -91,9 +94,9 @@ def run(
     grow = functools.partial(grown, wanted=wanted, spec=checked)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(contextlib.closing(make_executor(workers, scheduler)))
-        store = (
-            None if out is None else stack.enter_context(claim(Path(out), wanted, grow, overwrite))
-        )
+        store = None
+        if out is not None:
+            store = stack.enter_context(claim(Path(out), wanted, grow, overwrite))
         results = store.complete_result() if store else None
         if results is None:
             assembly = store.resume() if store else Assembly(grid.layout)
@@ -118,7 +121,8 @@ def _warn_of_short_trials(results: xr.Dataset) -> None:
     if "steps" in results and (short := results.steps < results.horizon).any():
         warnings.warn(
             f"the log ran out of events before the horizon in {int(short.sum()):,} of "
-            f"{int(results.steps.count()):,} trials, after as few as {int(results.steps.min()):,} steps; "
+            f"{int(results.steps.count()):,} trials, after as few as "
+            f"{int(results.steps.min()):,} steps; "
             "their totals cover only the steps in `steps`",
             stacklevel=3,
         )

@@ -61,7 +61,9 @@ def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) 
         parts = -(-len(cells) // most_cells)
         for part in (cells[first::parts] for first in range(parts)):
             with naming(own.title):
-                settings = [grid.prepared_setting(group.block, cell) for cell in part]
+                settings = [
+                    grid.prepared_setting(group.block, cell, group.mechanics) for cell in part
+                ]
             setting, size = stack_cells(settings, spec.precision), lanes // len(part)
             costs = np.array([cell.cost for cell in settings])
             for first in range(0, len(trials), size):

@@ -42,6 +42,13 @@ def test_bad_input_is_one_line(bwcro, spec, tmp_path):
     assert "cannot read" in bwcro("sweep", tmp_path / "absent.toml", "--out", tmp_path)[2]
 
 
+def test_the_engine_is_checked_and_is_no_part_of_a_sweeps_identity(bwcro, spec, tmp_path):
+    arguments = ("sweep", spec, "--out", tmp_path / "out", "--quiet")
+    assert "unknown engine 'xl'" in bwcro(*arguments, "--engine", "xl")[2]
+    assert bwcro(*arguments, "--engine", "xla") == (0, "", "")
+    assert bwcro(*arguments, "--trials", 6) == (0, "", "")
+
+
 def test_an_output_that_cannot_be_written_is_one_line(bwcro, spec):
     assert "is a file" in bwcro("sweep", spec, "--out", spec)[2]
     status, _, errors = bwcro("sweep", spec, "--out", spec / "inside")

@@ -13,16 +13,21 @@ import bwcro_jax as bw
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    cluster = distributed.LocalCluster(
-        n_workers=2,
+def local_cluster(folder, **keys):
+    return distributed.LocalCluster(
         threads_per_worker=1,
         host="127.0.0.1",
+        protocol="tcp://",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
-        local_directory=str(tmp_path_factory.mktemp("dask")),
+        local_directory=str(folder),
+        **keys,
     )
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    cluster = local_cluster(tmp_path_factory.mktemp("dask"), n_workers=2)
     with cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
 
@@ -75,6 +80,21 @@ def test_losing_a_worker_midway_changes_nothing(client, tmp_path):
     assert killed_after[0] < len(list(tmp_path.glob("shards/*.shard")))
     xr.testing.assert_identical(remote, bw.run(spec))
     assert client.status == "running"
+
+
+def test_a_sweep_that_grows_on_the_cluster_is_the_one_run_at_once(client, tmp_path):
+    spec = {"env": bw.envs.Bernoulli(means=[0.4, 0.5]), "policies": "ucb", "horizon": 50}
+    bw.run(spec, cost=0.3, trials=77, out=tmp_path)
+    spec |= {"cost": [0.1, 0.3], "trials": 500}
+    xr.testing.assert_identical(bw.run(spec, scheduler=client, out=tmp_path), bw.run(spec))
+
+
+def test_an_adaptive_cluster_that_has_no_worker_starts_one(tmp_path):
+    spec = {"env": bw.envs.TwoArmed(gap=0.1), "policies": "ucb", "horizon": 5, "cost": 1}
+    cluster = local_cluster(tmp_path, n_workers=0, processes=False)
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        xr.testing.assert_identical(bw.run(spec, scheduler=client), bw.run(spec))
 
 
 def test_a_bad_scheduler_is_named():

@@ -205,6 +205,9 @@ def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
     start = "import signal, bwcro_jax.cli as c; signal.signal(2, signal.default_int_handler)"
     command = [sys.executable, "-c", f"{start}; c.main()", "sweep", spec, "--out", out]
 
+    bw.run(spec, env=bw.envs.TwoArmed(gap=0.3), trials=77, out=out)  # which the command extends
+    smaller = (out / "results.nc").read_bytes()
+
     def shards():
         return len(list(out.glob("shards/*.shard")))
 
@@ -220,7 +223,7 @@ def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
             process.send_signal(stop)
             assert "Traceback" not in process.communicate()[1]
             assert process.returncode == status
-        assert not (out / "results.nc").exists()
+        assert (out / "results.nc").read_bytes() == smaller
     four = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     subprocess.run(command, env=os.environ | four, check=True, capture_output=True)
     assert_same(bw.load(out), bw.run(spec))
