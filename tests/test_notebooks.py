@@ -1,11 +1,17 @@
+import asyncio
 import os
 import re
+import time
 from pathlib import Path
 
 import nbformat
 import pytest
-from jupyter_client import AsyncKernelManager
+import zmq
+import zmq.asyncio
+from jupyter_client import AsyncKernelClient, AsyncKernelManager
+from jupyter_client.channels import AsyncZMQSocketChannel
 from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.session import Session
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
@@ -30,6 +36,23 @@ assert [name for name in events if "backend_compile" in name], "the listener wou
 """
 
 
+class WakefulChannel(AsyncZMQSocketChannel):
+    """A shell channel that can send while it waits for a reply.
+
+    nbclient does so to mimic an Output widget. A ZeroMQ socket signals a message only once, and a
+    send can swallow that signal. jupyter_client sends behind the asyncio socket's back, so a reply
+    that had just arrived would lie unread, and the kernel idle, until the cell's timeout.
+    """
+
+    def send(self, msg):
+        super().send(msg)
+        self.socket.get(zmq.EVENTS)  # as ZeroMQ asks after each send; it wakes whoever is waiting
+
+
+class WakefulClient(AsyncKernelClient):
+    shell_channel_class = WakefulChannel
+
+
 def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
@@ -42,10 +65,34 @@ def execute(notebook, folder):
     # With no folders to search, the only kernel is that of this interpreter.
     kernels = KernelSpecManager(kernel_dirs=[])
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=kernels, ip="127.0.0.1")
+    manager.client_factory = WakefulClient
     environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
     NotebookClient(notebook, manager, timeout=240).execute(
         cwd=str(folder), env=environment | {"IPYTHONDIR": str(folder)}, cleanup_kc=True
     )
+
+
+def test_a_reply_that_arrives_just_before_a_send_is_read():
+    async def is_read(kernel, client):
+        session = Session()
+        channel = WakefulChannel(client, session)
+        waiting = asyncio.ensure_future(channel.get_msg())
+        await asyncio.sleep(0.01)
+        session.send(kernel, "execute_reply")
+        time.sleep(0.01)  # a send looks for signals only if none has for a millisecond
+        channel.send(session.msg("comm_msg"))
+        for _ in range(100):
+            await asyncio.sleep(0)
+        return waiting.done()
+
+    with (
+        zmq.asyncio.Context() as context,
+        context.socket(zmq.PAIR) as kernel,
+        context.socket(zmq.PAIR) as client,
+    ):
+        kernel.bind("inproc://shell")
+        client.connect("inproc://shell")
+        assert asyncio.run(is_read(kernel, client))
 
 
 def test_exactly_one_notebook_has_sliders():
