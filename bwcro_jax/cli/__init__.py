@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from bwcro_jax.cli import paper, plan, results, sweep
+from bwcro_jax.cli import paper, plan, results, sweep, tables
 from bwcro_jax.errors import InputError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (sweep, results, paper, plan):
+for commands in (sweep, tables, results, paper, plan):
     app.add_typer(commands.app)
 
 

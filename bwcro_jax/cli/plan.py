@@ -63,7 +63,8 @@ def plan(
     from matplotlib.figure import Figure
 
     from bwcro_jax import planning
-    from bwcro_jax.plots.canvas import PANEL_INCHES, save_figure
+    from bwcro_jax.plots.canvas import PANEL_INCHES
+    from bwcro_jax.plots.saving import save_figure
 
     advice = planning.plan(
         horizon=horizon,  # type: ignore[arg-type]  # a float, so that 1e6 can be typed

@@ -1,20 +1,23 @@
-"""`bwcro plot` and `bwcro table`."""
+"""`bwcro plot`, and the options of every command that reads a result."""
 
 import enum
+import re
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bwcro_jax.errors import InputError
+from bwcro_jax.errors import InputError, unknown
 
 if TYPE_CHECKING:
     import xarray as xr
 
 app = typer.Typer()
 
-_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder, or a result file.")]
-_At = Annotated[
+_NUMERIC_KEYS = ("linewidth", "lw", "markersize", "ms", "alpha", "zorder")
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder, or a result file.")]
+At = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME=VALUE",
@@ -29,7 +32,7 @@ class Format(enum.StrEnum):
     svg = "svg"
 
 
-def _selected(folder: Path, at: list[str] | None) -> "xr.Dataset":
+def selected(folder: Path, at: list[str] | None) -> "xr.Dataset":
     from bwcro_jax.stats.selection import select
     from bwcro_jax.sweep.store import load
 
@@ -42,76 +45,64 @@ def _selected(folder: Path, at: list[str] | None) -> "xr.Dataset":
     return select(load(folder), wanted)
 
 
+def _styles(items: list[str], results: "xr.Dataset") -> dict[str, dict[str, object]]:
+    from bwcro_jax.plots.style import looks_for
+
+    styles: dict[str, dict[str, object]] = {}
+    known = looks_for(results, None)
+    for item in items:
+        if not (found := re.fullmatch(r"(.+?)\.([a-z]+)=(.*)", item)):
+            raise InputError(f"--style {item}: should be POLICY.KEY=VALUE, such as wiw.color=red")
+        name, key, value = found.groups()
+        if name not in known:
+            raise InputError(unknown("policy", name, known))
+        is_number = key in _NUMERIC_KEYS and re.fullmatch(r"\d*\.?\d+", value)
+        styles.setdefault(name, {})[key] = float(value) if is_number else value
+    looks_for(results, styles)
+    return styles
+
+
 @app.command()
 def plot(
-    folder: _Folder,
-    at: _At = None,
+    folder: Folder,
+    at: At = None,
     out: Annotated[Path | None, typer.Option(help="Where to; DIR/plots by default.")] = None,
     file_format: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.png,
+    quantiles: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="Draw medians in this band of trials, as 0.1 0.9."),
+    ] = None,
+    width: Annotated[
+        float | None, typer.Option(min=2, max=30, help="In inches, such as a column's 3.25.")
+    ] = None,
+    style: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="POLICY.KEY=VALUE",
+            help="A policy's color, linestyle, linewidth, marker or label. Repeat it for more.",
+        ),
+    ] = None,
 ) -> None:
     """Draw the plots that apply to a result, replacing those drawn before."""
-    from bwcro_jax.plots.canvas import save_figure
+    from bwcro_jax.plots.bands import check_band
     from bwcro_jax.plots.gallery import figures
+    from bwcro_jax.plots.saving import save_figure
 
-    results = _selected(folder, at)
+    results = selected(folder, at)
     if not results["labels"].count():
         raise InputError(f"no trial to plot has finished yet in {folder}")
+    styles = _styles(style or [], results)
+    if quantiles is not None:
+        check_band(quantiles)
+        if "labels_trial_curve" not in results:
+            warnings.warn(
+                'no plots over time: their quantiles need keep = ["trial_curves"] in the spec',
+                stacklevel=1,
+            )
     out = out or (folder.parent if folder.is_file() else folder) / "plots"
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out must be a folder")
     out.mkdir(parents=True, exist_ok=True)
-    for name, figure in figures(results):
+    for name, figure in figures(results, quantiles=quantiles, styles=styles, width=width):
         save_figure(figure, path := out / f"{name}.{file_format}")
         typer.echo(path)
-
-
-@app.command()
-def table(
-    folder: _Folder,
-    at: _At = None,
-    versus: Annotated[
-        str | None,
-        typer.Option(metavar="LABEL", help="Show paired differences from this policy."),
-    ] = None,
-    variable: Annotated[
-        str | None, typer.Option(help="Show only this one. --versus takes regret by default.")
-    ] = None,
-    per_step: Annotated[bool, typer.Option("--per-step", help="Divide totals by steps.")] = False,
-    confidence: Annotated[float, typer.Option(help="The intervals' level.")] = 0.95,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV file.")] = None,
-    per_trial: Annotated[
-        bool, typer.Option("--per-trial", help="Write every trial's totals to --csv.")
-    ] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the CSV file.")] = False,
-) -> None:
-    """Print a result's means, or paired differences, with confidence intervals."""
-    from bwcro_jax import stats
-    from bwcro_jax.stats.selection import checked_variable, policies_of, select
-    from bwcro_jax.stats.text import paired_text, table_text
-
-    if per_trial and (csv is None or versus is not None or variable or per_step):
-        raise InputError("--per-trial needs --csv FILE, and no --versus, --variable or --per-step")
-    results = _selected(folder, at)
-    if versus is not None:
-        select(results, {"policy": versus})
-        if not (others := [label for label in policies_of(results) if label != versus]):
-            raise InputError(f"--versus needs a second policy, and there is only {versus!r}")
-        variable = checked_variable(results, variable)
-        found = stats.paired(
-            results, others, versus, variable, per_step=per_step, confidence=confidence
-        )
-        if csv is None:
-            typer.echo(paired_text(results, found, variable, per_step, confidence))
-        else:
-            stats.to_csv(found, csv, overwrite=overwrite)
-    elif csv is None:
-        typer.echo(
-            table_text(results, variable, rows=None, per_step=per_step, confidence=confidence)
-        )
-    elif per_trial:
-        stats.to_csv(results, csv, per_trial=True, overwrite=overwrite)
-    else:
-        found = stats.summary(results, variable, per_step=per_step, confidence=confidence)
-        stats.to_csv(found, csv, overwrite=overwrite)
-    if csv is not None:
-        typer.echo(f"Saved {csv}")

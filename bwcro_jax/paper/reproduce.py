@@ -12,7 +12,7 @@ from bwcro_jax.paper import report
 from bwcro_jax.paper.click_log import generated_log
 from bwcro_jax.paper.experiments import EXPERIMENTS, PRINTED, Experiment, chosen
 from bwcro_jax.paper.figures import FIGURES
-from bwcro_jax.plots.canvas import save_figure
+from bwcro_jax.plots.saving import save_figure
 from bwcro_jax.sweep.run import run
 from bwcro_jax.sweep.store import RESULT, load
 

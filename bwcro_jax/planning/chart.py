@@ -6,8 +6,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bwcro_jax.plots.canvas import add_legend, axes_for, group_thousands, tick_text
-from bwcro_jax.plots.style import styles
+from bwcro_jax.plots import legends
+from bwcro_jax.plots.canvas import axes_for, group_thousands, spaced_ticks, tick_text
+from bwcro_jax.plots.style import default_styles
 
 # Each way's caption, and the policy whose look it takes.
 _CURVES = {"voi": ("one at a time (voi)", "voi"), "batch": ("one batch, split evenly", "fixed_n")}
@@ -15,7 +16,7 @@ _CURVES = {"voi": ("one at a time (voi)", "voi"), "batch": ("one batch, split ev
 
 def draw(table: pd.DataFrame, choice: Mapping[Hashable, float], ax: Axes | None) -> Axes:
     ax = axes_for(xr.Dataset(), ax, "labels bought, on average", "net gain over labelling nothing")
-    looks = styles(xr.Dataset(coords={"policy": [kind for _, kind in _CURVES.values()]}))
+    looks = default_styles({kind: {"kind": kind} for _, kind in _CURVES.values()})
     for way, (caption, kind) in _CURVES.items():
         rows = table[table.way.isin([way, "nothing"])].sort_values("labels")
         ax.plot(rows.labels, rows.gain, label=caption, **looks[kind].line)
@@ -34,7 +35,7 @@ def draw(table: pd.DataFrame, choice: Mapping[Hashable, float], ax: Axes | None)
         f"{'gain' if everything.gain > 0 else 'lose'} {tick_text(abs(everything.gain))}",
         fontsize="medium",
     )
-    group_thousands(ax.xaxis)
+    spaced_ticks(ax.xaxis)
     group_thousands(ax.yaxis)
-    add_legend(ax)
+    legends.under_axes(ax)
     return ax

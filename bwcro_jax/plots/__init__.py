@@ -1,11 +1,13 @@
 """One-call plots of a sweep's results. Each takes an `ax`, or makes one, and returns it.
 
 Keywords such as `gap=0.1` or `policy=["wiw", "dmr"]` pick what is drawn. Every axis of the grid
-that a plot does not show must be down to one value.
+that a plot does not show must be down to one value, unless it makes no difference.
 """
 
+from bwcro_jax.plots.distribution import distribution
 from bwcro_jax.plots.lines import against, labels, over_time
 from bwcro_jax.plots.split import regret_split
+from bwcro_jax.plots.style import styles
 from bwcro_jax.plots.winner_map import winners
 
-__all__ = ["against", "labels", "over_time", "regret_split", "winners"]
+__all__ = ["against", "distribution", "labels", "over_time", "regret_split", "styles", "winners"]

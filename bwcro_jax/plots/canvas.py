@@ -1,25 +1,32 @@
-"""What every plot shares: its axes, wording, scales and legend, and saving it."""
+"""What every plot shares: its cell, axes, wording and ticks."""
 
-import io
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 
-from bwcro_jax.atomic import write_atomically
-from bwcro_jax.stats.selection import Value, fixed_values, value_text
+from bwcro_jax.plots.saving import embed_truetype
+from bwcro_jax.stats.selection import (
+    Selection,
+    Value,
+    checked_variable,
+    fixed_values,
+    is_total,
+    reporting,
+    select,
+    single_valued,
+    value_text,
+)
 
-PANEL_INCHES = (5.6, 3.7)
+PANEL_INCHES = (5.6, 4.0)
 _CAPTIONS = {
     "action_regret": "regret from wrong actions",
     "labels": "labels bought",
+    "spent": "spent on labels",
+    "env": "environment",
     "reward": "net reward",
     "ended_on_best": "share of trials ending on a best arm",
     "steps": "steps replayed",
@@ -32,8 +39,8 @@ _CAPTIONS = {
     "arms": "arms k",
     "delta": "confidence parameter δ",
 }
-# Without these, each format would record when it was written.
-_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+# Digits that fit side by side along the x axis of a figure that is 3.25 inches wide.
+DIGITS_ACROSS = 30
 
 
 def literal(text: str) -> str:
@@ -44,7 +51,7 @@ def literal(text: str) -> str:
 
 def caption(name: str, per_step: bool = False) -> str:
     """A variable's or an axis's name in words."""
-    is_rate = per_step and name not in ("ended_on_best", "steps")
+    is_rate = per_step and is_total(name)
     return literal(_CAPTIONS.get(name, name)) + (" per step" if is_rate else "")
 
 
@@ -72,12 +79,28 @@ def cell_title(cell: xr.Dataset) -> str:
     return ", ".join(filter(None, parts))
 
 
+def cell_of(
+    results: xr.Dataset,
+    at: Mapping[str, Selection],
+    variable: str | None,
+    shown: Sequence[str] = (),
+) -> tuple[xr.Dataset, str]:
+    """What a plot draws: the policies that have the variable, over no axes but those `shown`."""
+    results = select(results, at)
+    variable = checked_variable(results, variable)
+    # A variable's own dimension, such as `arm`, can be one of those shown.
+    cell = single_valued(results, shown, variable)
+    cell = cell.sortby([name for name in shown if cell[name].dtype.kind in "iuf"])
+    return reporting(cell, variable), variable
+
+
 def axes_for(cell: xr.Dataset, ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     """Labelled axes: the caller's, or those of a new pyplot figure."""
     if ax is None:
         from matplotlib import pyplot  # picks a backend, which a caller with axes may not want
 
         _, ax = pyplot.subplots(figsize=PANEL_INCHES, layout="constrained")
+    embed_truetype(ax)
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.set_title(cell_title(cell), fontsize="medium", wrap=True)
     ax.spines[["top", "right"]].set_visible(False)
@@ -97,38 +120,40 @@ def is_geometric(values: np.ndarray) -> bool:
     return widest_gap(np.log(values)) < widest_gap(values)
 
 
+def _grouped(value: float, _position: int | None = None) -> str:
+    return f"{round(value, 12):z,.10g}".replace("-", "−")
+
+
 def group_thousands(axis: Axis) -> None:
-    axis.set_major_formatter(
-        ticker.FuncFormatter(lambda value, _: f"{round(value, 12):z,.10g}".replace("-", "−"))
-    )
+    axis.set_major_formatter(ticker.FuncFormatter(_grouped))
 
 
-def add_legend(
-    ax: Axes,
-    handles: Sequence[Any] | None = None,
-    *,
-    beside: bool = False,
-    title: str | None = None,
-) -> None:
-    """A long legend goes beside the plot, where it hides nothing."""
-    handles = handles or ax.get_legend_handles_labels()[0]
-    place: dict[str, Any] = {"loc": "best"}
-    if beside or len(handles) > 6:
-        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": -(-len(handles) // 18)}
-    ax.legend(
-        handles=handles,
-        title=title,
-        fontsize="small",
-        title_fontsize="small",
-        edgecolor="none",
-        handlelength=2.6,
-        **place,
-    )
+class _SpacedLocator(ticker.MaxNLocator):
+    """As many ticks as have room for their texts, at the width that the axes are drawn with."""
+
+    def __call__(self) -> Sequence[float]:
+        assert isinstance(self.axis, Axis)
+        ax = self.axis.axes
+        points = 72 * ax.bbox.width / ax.figure.figure.dpi
+        digit = 0.62 * float(self.axis.get_major_ticks(1)[0].label1.get_fontsize())
+        for bins in range(6, 1, -1):
+            self.set_params(nbins=bins)
+            ticks = super().__call__()
+            gap = points * (ticks[1] - ticks[0]) / np.ptp(ax.get_xlim())
+            if gap > digit * (1 + max(len(_grouped(tick)) for tick in ticks)):
+                break
+        return ticks
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    """In the format of the path's suffix. The same figure always gives the same bytes."""
-    file_format, buffer = path.suffix.removeprefix("."), io.BytesIO()
-    with mpl.rc_context({"svg.hashsalt": "bwcro", "pdf.fonttype": 42}):
-        figure.savefig(buffer, format=file_format, dpi=160, metadata=_UNDATED.get(file_format))
-    write_atomically(path, buffer.getbuffer(), durable=False)
+def spaced_ticks(x_axis: Axis, whole: bool = False) -> None:
+    x_axis.set_major_locator(_SpacedLocator(steps=[1, 2, 5], integer=whole))
+    group_thousands(x_axis)
+
+
+def named_ticks(ax: Axes, places: Sequence[int], values: Sequence[Value]) -> None:
+    """Evenly spaced ticks on x, which slant if their texts might run into each other."""
+    texts = [tick_text(value) for value in values]
+    if len(texts) * (1 + max(map(len, texts))) > DIGITS_ACROSS + 1:
+        ax.set_xticks(places, texts, rotation=30, ha="right", rotation_mode="anchor")
+    else:
+        ax.set_xticks(places, texts)

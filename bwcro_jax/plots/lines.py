@@ -1,25 +1,15 @@
-"""A line and a confidence band for each policy, against time or against an axis."""
+"""A line and a band for each policy, against time or against an axis."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from bwcro_jax.errors import InputError
-from bwcro_jax.plots import canvas
-from bwcro_jax.plots.style import styles
-from bwcro_jax.stats.intervals import Interval, mean_interval, t_interval
-from bwcro_jax.stats.selection import (
-    Selection,
-    checked_variable,
-    policies_of,
-    select,
-    single_valued,
-    trial_values,
-    variables_of,
-)
+from bwcro_jax.plots import bands, canvas, legends
+from bwcro_jax.plots.style import Style, Styles, looks_for
+from bwcro_jax.stats.selection import Selection, policies_of
 
 _MOST_MARKERS = 12
 _LOG_RATIO = 30
@@ -34,17 +24,22 @@ def _wants_log_y(means: np.ndarray, log_x: bool) -> bool:
     return bool(np.nanmax(means) > _LOG_RATIO * lowest)
 
 
-def _draw(ax: Axes, cell: xr.Dataset, x: np.ndarray, found: Interval, joined: bool) -> None:
-    """`found` holds `[policy, x]` means and intervals."""
-    looks, policies = styles(cell), policies_of(cell)
+def _draw(
+    ax: Axes,
+    policies: list[str],
+    looks: dict[str, Style],
+    x: np.ndarray,
+    band: bands.Band,
+    joined: bool,
+) -> None:
     stride = -(-len(x) // _MOST_MARKERS)
     for row, policy in enumerate(policies):
-        mean, low, high = (found[name].values[row] for name in ("mean", "low", "high"))
-        line: dict[str, Any] = looks[policy].line | {"label": canvas.literal(policy)}
+        mean, low, high = band.centre[row], band.low[row], band.high[row]
+        line = looks[policy].keywords(policy)
         if joined and np.isfinite(mean).sum() > 1:
             # Staggered markers keep lines that coincide visible. Gaps leave points without a line.
             if np.isfinite(mean[:-1][np.isfinite(mean[1:])]).all():
-                line["markevery"] = (row * stride // len(policies), stride)
+                line.setdefault("markevery", (row * stride // len(policies), stride))
             ax.fill_between(x, low, high, color=line["color"], alpha=0.2, linewidth=0)
             ax.plot(x, mean, **line)
         else:
@@ -64,9 +59,7 @@ def _scale(
     elif log_x:
         ax.set_xscale("log")
     else:
-        whole = x.dtype.kind == "i"
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5], integer=whole))
-        canvas.group_thousands(ax.xaxis)
+        canvas.spaced_ticks(ax.xaxis, whole=x.dtype.kind == "i")
     if _wants_log_y(means, log_x) if log_y is None else log_y:
         ax.set_yscale("log", nonpositive="clip")
     else:
@@ -77,7 +70,9 @@ def _has_room_for_ticks(ax: Axes, x: np.ndarray) -> bool:
     """Whether each of an axis's values can have a tick of its own."""
     places = ax.xaxis.get_transform().transform(x.astype(float))
     widest = max(len(canvas.tick_text(value)) for value in x.tolist())
-    return len(x) < 2 or np.diff(places).min() / np.ptp(places) > (widest + 1) / 36
+    return (
+        len(x) < 2 or np.diff(places).min() / np.ptp(places) > (widest + 1) / canvas.DIGITS_ACROSS
+    )
 
 
 def over_time(
@@ -87,8 +82,10 @@ def over_time(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
+    quantiles: Sequence[float] | None = None,
     log_x: bool | None = None,
     log_y: bool | None = None,
+    styles: Styles | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -97,7 +94,10 @@ def over_time(
     Args:
         variable: regret, action_regret, labels or reward; by default regret, or reward in a replay.
         per_step: draw the total divided by t.
+        quantiles: such as `(0.1, 0.9)`, to draw the median and this band of the trials, in place
+            of the mean and its interval. Over time, it needs `keep = ["trial_curves"]` in the spec.
         log_x, log_y: by default chosen from the values.
+        styles: by policy name, a colour or matplotlib's keywords for a line, `label` included.
         at: the cell, such as `gap=0.1`, and optionally `policy=[...]`.
 
     >>> import bwcro_jax as bw
@@ -106,23 +106,13 @@ def over_time(
     >>> bw.plots.over_time(results, per_step=True, gap=0.5).get_ylabel()
     'regret per step'
     """
-    cell = single_valued(select(results, at))
-    variable = checked_variable(cell, variable)
-    if f"{variable}_curve" not in cell:
-        curved = ", ".join(name for name in variables_of(cell) if f"{name}_curve" in cell)
-        raise InputError(f"{variable} has no curve over time; these do: {curved or 'none'}")
-    steps, points = np.unique(cell["step"].values, return_index=True)
-    kept = cell.isel(point=points)
-    mean, se = (
-        kept[name] / (kept["step"] if per_step else 1)
-        for name in (f"{variable}_curve", f"{variable}_curve_se")
-    )
-    found = t_interval(mean, se, cell[variable].count("trial"), confidence)
-    found = {part: values.transpose("policy", ...) for part, values in found.items()}
+    cell, variable = canvas.cell_of(results, at, variable)
+    steps, band = bands.over_time(cell, variable, per_step, confidence, quantiles)
+    looks = looks_for(cell, styles)
     ax = canvas.axes_for(cell, ax, "step t", canvas.caption(variable, per_step))
-    _draw(ax, cell, steps, found, joined=True)
-    _scale(ax, steps, found["mean"].values, log_x, log_y)
-    canvas.add_legend(ax)
+    _draw(ax, policies_of(cell), looks, steps, band, joined=True)
+    _scale(ax, steps, band.centre, log_x, log_y)
+    legends.under_axes(ax, title=band.meaning)
     return ax
 
 
@@ -134,8 +124,10 @@ def against(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
+    quantiles: Sequence[float] | None = None,
     log_x: bool | None = None,
     log_y: bool | None = None,
+    styles: Styles | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -147,25 +139,22 @@ def against(
     >>> bw.plots.against(results, "gap", "ended_on_best").get_xlabel()
     'gap Δ'
     """
-    cell = single_valued(select(results, at), [axis])
-    variable = checked_variable(cell, variable)
-    numeric = cell[axis].dtype.kind in "iuf"
-    cell = cell.sortby(axis) if numeric else cell
-    found = mean_interval(trial_values(cell, variable, per_step), confidence)
-    found = {part: values.transpose("policy", axis) for part, values in found.items()}
+    cell, variable = canvas.cell_of(results, at, variable, [axis])
+    band = bands.along(cell, axis, variable, per_step, confidence, quantiles)
+    looks, numeric = looks_for(cell, styles), cell[axis].dtype.kind in "iuf"
     x = cell[axis].values if numeric else np.arange(cell.sizes[axis])
     ax = canvas.axes_for(cell, ax, canvas.caption(axis), canvas.caption(variable, per_step))
-    _draw(ax, cell, x, found, joined=numeric)
+    _draw(ax, policies_of(cell), looks, x, band, joined=numeric)
     if log_x is None:
         log_x = canvas.is_geometric(x[x != 0])
-    _scale(ax, x, found["mean"].values, log_x and numeric, log_y)
+    _scale(ax, x, band.centre, log_x and numeric, log_y)
     if not numeric:
-        ax.set_xticks(x, map(canvas.tick_text, cell[axis].values.tolist()))
+        canvas.named_ticks(ax, x.tolist(), cell[axis].values.tolist())
         ax.set_xlim(-0.5, len(x) - 0.5)
     elif _has_room_for_ticks(ax, x):
         ax.set_xticks(x, map(canvas.tick_text, x.tolist()))
         ax.set_xticks([], minor=True)
-    canvas.add_legend(ax, beside=not numeric)
+    legends.under_axes(ax, title=band.meaning)
     return ax
 
 

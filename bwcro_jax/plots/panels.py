@@ -11,20 +11,30 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 
-from bwcro_jax.plots import canvas
+from bwcro_jax.plots import canvas, legends
 from bwcro_jax.stats.selection import Value
 
 Draw = Callable[[xr.Dataset, Axes], object]
 
 MOST_COLUMNS = 3
-_PANEL_WIDTH, _PANEL_HEIGHT, _MARGINS = 3.3, 2.5, 1.1
+# In inches.
+_PANEL_WIDTH, _PANEL_HEIGHT, _LEAST_PANEL_WIDTH, _LONE_WIDTH, _TITLE = 3.4, 2.5, 2.1, 6.0, 0.6
 
 
-def blank(count: int, columns: int, *, shared: bool = False, by_row: bool = False) -> Figure:
+def blank(
+    count: int,
+    columns: int,
+    width: float | None = None,
+    *,
+    shared: bool = False,
+    by_row: bool = False,
+) -> Figure:
     """Empty panels. Those that are `shared` have one range of x, and one of y, or one `by_row`."""
+    if width is None:
+        width = max(columns * _PANEL_WIDTH, _LONE_WIDTH)
     rows = math.ceil(count / columns)
-    size = (columns * _PANEL_WIDTH + 0.4, rows * _PANEL_HEIGHT + _MARGINS)
-    figure = Figure(size if count > 1 else (6.0, 4.2), layout=ConstrainedLayoutEngine(w_pad=0.1))
+    height = rows * max(0.55 * width / columns, min(_PANEL_HEIGHT, 0.4 + 0.55 * width / columns))
+    figure = Figure((width, height + _TITLE), layout=ConstrainedLayoutEngine(w_pad=0.06))
     figure.subplots(rows, columns, sharex=shared, sharey="row" if shared and by_row else shared)
     for spare in figure.axes[count:]:
         spare.remove()
@@ -38,12 +48,15 @@ def faceted(
     *,
     describe: Callable[[Mapping[str, Value]], str] = canvas.values_text,
     shared: bool = False,
+    width: float | None = None,
 ) -> Figure:
     """A panel for each value of one axis, or rows and columns for those of two."""
     places = list(itertools.product(*(range(results.sizes[name]) for name in facets)))
     count, by_row = len(places), len(facets) == 2
     columns = results.sizes[facets[1]] if by_row else 2 if count == 4 else min(count, MOST_COLUMNS)
-    figure = blank(count, columns, shared=shared, by_row=by_row)
+    if width is not None:
+        columns = max(1, min(columns, int(width / _LEAST_PANEL_WIDTH)))
+    figure = blank(count, columns, width, shared=shared, by_row=by_row)
     for ax, place in zip(figure.axes, places, strict=True):
         cell = results.isel(dict(zip(facets, place, strict=True)))
         draw(cell, ax)
@@ -73,17 +86,6 @@ def finish(figure: Figure, title: str) -> Figure:
         keys |= {label: line for line, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     # A map's policies come before its other marks, whichever panel first had them.
     keys = dict(sorted(keys.items(), key=lambda key: not isinstance(key[1], Patch)))
-    longest = max(map(len, keys), default=0)
-    rows = math.ceil(len(keys) / max(1, int(figure.get_figwidth() / (0.6 + 0.06 * longest))))
-    figure.legend(
-        keys.values(),
-        keys,
-        title=heading.replace("\n", " "),
-        loc="outside lower center",
-        ncols=math.ceil(len(keys) / rows) if keys else 1,
-        frameon=False,
-        fontsize="small",
-        handlelength=2.6,
-    )
+    legends.under_figure(figure, keys, heading)
     figure.suptitle(title, fontsize="medium", wrap=True)
     return figure

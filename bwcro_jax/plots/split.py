@@ -1,23 +1,14 @@
 """Regret as stacked bars: what labels cost, and what wrong actions cost."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from bwcro_jax.plots import canvas
-from bwcro_jax.plots.style import shaded, styles
+from bwcro_jax.plots import canvas, legends
+from bwcro_jax.plots.style import Styles, looks_for, shaded
 from bwcro_jax.stats.intervals import mean_interval
-from bwcro_jax.stats.selection import (
-    Selection,
-    checked_variable,
-    policies_of,
-    select,
-    single_valued,
-    trial_values,
-)
+from bwcro_jax.stats.selection import Selection, checked_variable, policies_of, trial_values
 
 _HATCH = "////"
 
@@ -28,6 +19,7 @@ def regret_split(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
+    styles: Styles | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -41,35 +33,33 @@ def regret_split(
     >>> [text.get_text() for text in bw.plots.regret_split(results, gap=0.1).get_yticklabels()]
     ['ucb', 'wiw']
     """
-    cell = single_valued(select(results, at))
+    cell, _ = canvas.cell_of(results, at, "regret")
     total, actions = (
         mean_interval(trial_values(cell, checked_variable(cell, name), per_step), confidence)
         for name in ("regret", "action_regret")
     )
     fees = (total["mean"] - actions["mean"]).values
-    looks, policies = styles(cell), policies_of(cell)
+    looks, policies = looks_for(cell, styles), policies_of(cell)
     rows, fills = np.arange(len(policies)), [looks[policy].fill for policy in policies]
     ax = canvas.axes_for(cell, ax, canvas.caption("regret", per_step), "")
-    bar: dict[str, Any] = {"height": 0.62, "edgecolor": fills, "linewidth": 0.8}
-    ax.barh(rows, fees, color=fills, **bar)
-    pale = [shaded(fill, 0.8) for fill in fills]
-    ax.barh(rows, actions["mean"].values, left=fees, color=pale, hatch=_HATCH, **bar)
+    ax.barh(rows, fees, 0.62, color=fills, edgecolor=fills, linewidth=0.8)
+    wrong, pale = actions["mean"].values, [shaded(fill, 0.8) for fill in fills]
+    ax.barh(rows, wrong, 0.62, fees, color=pale, edgecolor=fills, linewidth=0.8, hatch=_HATCH)
     ax.hlines(rows, total["low"].values, total["high"].values, color="black", linewidth=1.3)
     for row, mean, end in zip(rows, total["mean"].values, total["high"].values, strict=True):
         text = canvas.tick_text(mean) if np.isfinite(mean) else "not finished"
         place = (np.nanmax([0, mean, end]), row)
         ax.annotate(text, place, (4, 0), textcoords="offset points", va="center", size="small")
-    ax.set_yticks(rows, map(canvas.literal, policies))
+    ax.set_yticks(rows, [looks[policy].keywords(policy)["label"] for policy in policies])
     ax.tick_params(axis="y", length=0)
-    # The top row is left free for the legend, and the right-hand side for the totals.
-    ax.set_ylim(len(rows) - 0.5, -0.7 - 0.12 * len(rows))
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    # The right-hand side is left free for the totals.
     ax.set_xlim(0, 1.14 * np.nanmax([0, *total["mean"].values, *total["high"].values]) or 1)
-    ax.locator_params(axis="x", nbins=5)
     ax.grid(axis="x", color="0.9", linewidth=0.6)
-    canvas.group_thousands(ax.xaxis)
+    canvas.spaced_ticks(ax.xaxis)
     parts = [
         Patch(facecolor="0.4", edgecolor="0.4", label="cost of labels"),
         Patch(facecolor="0.9", edgecolor="0.4", hatch=_HATCH, label="wrong actions"),
     ]
-    ax.legend(handles=parts, loc="upper left", ncols=2, fontsize="small", edgecolor="none")
+    legends.under_axes(ax, parts)
     return ax

@@ -7,12 +7,18 @@ carry the same distinctions in grey.
 import itertools
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from matplotlib import colors
+from matplotlib import cbook, colors
+from matplotlib.lines import Line2D
+from matplotlib.typing import LineStyleType
+
+from bwcro_jax.errors import InputError, naming
+from bwcro_jax.plots.canvas import literal
+from bwcro_jax.stats.selection import policies_of, select
 
 _FAMILIES = {
     ("ucb", "linucb"): ("#777777", "v"),
@@ -35,7 +41,7 @@ _SPARE_LOOKS = [("#aa4499", "H"), ("#225555", "8"), ("#5d3a9b", "X"), ("#ee6677"
 _WRAPPER_DASHES = {"doubling": "--", "budget": ":"}
 # What sets apart policies that would otherwise look alike. The lengths are coprime.
 _SHADES = (-0.45, 0.4, -0.7, 0.6, -0.25)
-_DASHES = ("-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+_DASHES: tuple[LineStyleType, ...] = ("-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 _MARKERS = ("X", "^", "s", "o", "v", "D", "P")
 _MOST_ALIKE = 60
 
@@ -45,13 +51,14 @@ class Style(NamedTuple):
 
     color: str
     marker: str
-    linestyle: Any
+    linestyle: LineStyleType
     fill: str
+    extra: Mapping[str, object] = {}  # the user's keywords, which overrule the others
 
     @property
     def line(self) -> dict[str, Any]:
         """Keywords for `Axes.plot`."""
-        face = self.color if self.linestyle == "-" else "white"
+        face = "auto" if self.linestyle == "-" else "white"
         return {
             "color": self.color,
             "linestyle": self.linestyle,
@@ -60,7 +67,16 @@ class Style(NamedTuple):
             "markersize": {"*": 7.5, "P": 6, "X": 6}.get(self.marker, 4.5),
             "markeredgewidth": 0.8,
             "markerfacecolor": face,
+            **self.extra,
         }
+
+    def keywords(self, name: str) -> dict[str, Any]:
+        """With the legend's text too, which is the policy's name unless the user gave another."""
+        return {"label": literal(name)} | self.line
+
+
+# By policy name: a colour, matplotlib's keywords for a line, or a style from `styles`.
+Styles = Mapping[str, str | Mapping[str, object] | Style]
 
 
 def shaded(color: str, amount: float) -> str:
@@ -70,7 +86,7 @@ def shaded(color: str, amount: float) -> str:
     return colors.to_hex((red, green, blue))
 
 
-def _unwrapped(spec: dict[str, Any]) -> tuple[str, str]:
+def _unwrapped(spec: Mapping[str, Any]) -> tuple[str, str]:
     """The kind that gives a policy its colour, and its outermost wrapper's dash."""
     kind = spec["kind"]
     if kind in _WRAPPER_DASHES and "base" in spec:
@@ -90,17 +106,67 @@ def _candidates(name: str, dash: str) -> Iterator[Style]:
         yield Style(color, _MARKERS[turn % len(_MARKERS)], own_dash, color)
 
 
-def styles(results: xr.Dataset) -> dict[str, Style]:
-    """Each label's style. The whole spec counts, so selecting some policies changes none."""
+def _specs(results: xr.Dataset) -> dict[str, Mapping[str, object]]:
+    """The whole sweep's policies, so that selecting some of them changes no look."""
     specs = json.loads(results.attrs.get("spec", "{}")).get("policies", {})
-    present = np.atleast_1d(results["policy"].values).tolist()
-    labels = list(specs) if set(present) <= set(specs) else present
+    present = policies_of(results)
+    names = specs if set(present) <= set(specs) else present
+    return {name: specs.get(name, {"kind": name.lower()}) for name in names}
+
+
+def default_styles(specs: Mapping[str, Mapping[str, object]]) -> dict[str, Style]:
     found: dict[str, Style] = {}
     fills: set[str] = set()
-    for label in labels:
-        kind, dash = _unwrapped(specs.get(label, {"kind": label.lower()}))
-        candidates = list(itertools.islice(_candidates(kind, dash), _MOST_ALIKE))
+    # A policy that is named for its kind has that kind's look, wherever it stands in the spec.
+    for name in sorted(specs, key=lambda name: name.lower() != specs[name]["kind"]):
+        candidates = list(itertools.islice(_candidates(*_unwrapped(specs[name])), _MOST_ALIKE))
         fresh = (style for style in candidates if style.fill not in fills)
-        found[label] = next(fresh, candidates[len(found) % _MOST_ALIKE])
-        fills.add(found[label].fill)
-    return found
+        found[name] = next(fresh, candidates[len(found) % _MOST_ALIKE])
+        fills.add(found[name].fill)
+    return {name: found[name] for name in specs}
+
+
+def styles(*results: xr.Dataset) -> dict[str, Style]:
+    """One look for each policy of some sweeps, to pass as `styles` to every plot of any of them.
+
+    Policies with the same name share a look, and all others differ. A look's `line` holds keywords
+    for `Axes.plot`, and its `color` the colour alone.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=1, trials=50)
+    >>> looks = bw.plots.styles(results) | {"ucb": {"color": "black", "label": "UCB"}}
+    >>> [line.get_color() for line in bw.plots.against(results, "gap", styles=looks).lines]
+    ['black', '#0072b2']
+    """
+    specs: dict[str, Mapping[str, object]] = {}
+    for one in results:
+        specs |= {name: spec for name, spec in _specs(select(one, {})).items() if name not in specs}
+    return default_styles(specs)
+
+
+def _restyled(default: Style, wanted: str | Mapping[str, object] | Style) -> Style:
+    if isinstance(wanted, Style):
+        return wanted
+    try:
+        keywords = dict(wanted) if isinstance(wanted, Mapping) else {"color": wanted}
+        extra = cbook.normalize_kwargs(keywords, Line2D)
+        line = Line2D([], [], **extra)
+        color = colors.to_hex(line.get_color())
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(str(error)) from None
+    if "color" in extra:
+        default = default._replace(color=color, fill=color)
+    return default._replace(extra=extra)
+
+
+def looks_for(cell: xr.Dataset, chosen: Styles | None) -> dict[str, Style]:
+    """The defaults, under the user's choices. Those may name policies of other sweeps too."""
+    if not isinstance(chosen, Mapping | None):
+        raise InputError(f"styles = {chosen!r}: should be by name, such as {{'wiw': 'red'}}")
+    looks = default_styles(_specs(cell))
+    for name, wanted in (chosen or {}).items():
+        if name in looks:
+            with naming(f"the style of {name!r}"):
+                looks[name] = _restyled(looks[name], wanted)
+    return looks

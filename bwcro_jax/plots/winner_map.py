@@ -1,29 +1,18 @@
 """A map of the best policy over two axes."""
 
-import textwrap
-from typing import Any
-
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bwcro_jax.errors import InputError
-from bwcro_jax.plots import canvas
-from bwcro_jax.plots.style import styles
+from bwcro_jax.plots import canvas, legends
+from bwcro_jax.plots.style import Styles, looks_for
 from bwcro_jax.stats.intervals import difference_interval, mean_interval
-from bwcro_jax.stats.selection import (
-    Selection,
-    checked_variable,
-    loss_sign,
-    policies_of,
-    select,
-    single_valued,
-    trial_values,
-)
+from bwcro_jax.stats.selection import Better, Selection, Value, loss_sign, policies_of, trial_values
 
 _MOST_TICKS = 8
 
@@ -54,9 +43,9 @@ def _paint(ax: Axes, best: np.ndarray, fills: list[str], border: float) -> None:
     ax.set(xlim=columns[[0, -1]], ylim=rows[[0, -1]])
 
 
-def _label_cells(axis: Axis, values: xr.DataArray) -> None:
-    places = range(0, values.size, -(-values.size // _MOST_TICKS))
-    axis.set_ticks(places, [canvas.tick_text(values.values.tolist()[place]) for place in places])
+def _ticks(values: xr.DataArray) -> tuple[range, list[Value]]:
+    stride = -(-values.size // _MOST_TICKS)
+    return range(0, values.size, stride), values.values.tolist()[::stride]
 
 
 def winners(
@@ -68,6 +57,8 @@ def winners(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
+    better: Better | None = None,
+    styles: Styles | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -75,7 +66,7 @@ def winners(
 
     A dot marks a cell where that policy's paired interval against some other policy includes zero.
     Policies that tie exactly share the cell, and it stays blank until each has finished a trial.
-    The options are those of `over_time`, apart from the scales.
+    `better` is "less" or "more", as in `stats.compare`. The other options are those of `over_time`.
 
     >>> import bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -85,34 +76,34 @@ def winners(
     """
     if x == y:
         raise InputError(f"a map needs two different axes, not {x} twice")
-    cell = single_valued(select(results, at), [x, y])
-    variable, policies = checked_variable(cell, variable), policies_of(cell)
+    cell, variable = canvas.cell_of(results, at, variable, [x, y])
+    policies, sign = policies_of(cell), loss_sign(variable, better)
     if len(policies) < 2:
         raise InputError("a map of winners needs at least two policies")
-    cell = cell.sortby([name for name in (x, y) if cell[name].dtype.kind in "iuf"])
     values = trial_values(cell, variable, per_step).transpose("policy", y, x, "trial")
-    best, decided = _leaders(values, loss_sign(variable), confidence)
-    looks = styles(cell)
+    best, decided = _leaders(values, sign, confidence)
+    looks = looks_for(cell, styles)
     fills = [looks[policy].fill for policy in policies]
     ax = canvas.axes_for(cell, ax, canvas.caption(x), canvas.caption(y))
     side = max(decided.shape)
     _paint(ax, best, fills, min(1.0, 8 / side))
-    keys: list[Any] = [
-        Patch(facecolor=fill, label=canvas.literal(policy))
+    keys: list[Artist] = [
+        Patch(facecolor=fill, label=looks[policy].keywords(policy)["label"])
         for policy, fill, wins in zip(policies, fills, best, strict=True)
         if wins.any()
     ]
     finished = best.any(axis=0)
     rows, columns = np.nonzero(finished & ~decided)
-    dot: dict[str, Any] = {"marker": "o", "linestyle": "none", "mfc": "white", "mec": "black"}
     if rows.size:
-        ax.plot(columns, rows, markersize=min(6, 80 / side), markeredgewidth=0.6, **dot)
-        keys.append(Line2D([], [], label=f"undecided at {100 * confidence:g}%", mew=0.6, **dot))
+        ax.plot(columns, rows, "ko", mfc="white", mew=0.6, markersize=min(6, 80 / side))
+        undecided = f"undecided at {100 * confidence:g}%"
+        keys.append(Line2D([], [], lw=0, c="k", marker="o", mfc="white", mew=0.6, label=undecided))
     if not finished.all():
         keys.append(Patch(facecolor="white", edgecolor="0.6", label="not finished"))
-    _label_cells(ax.xaxis, cell[x])
-    _label_cells(ax.yaxis, cell[y])
+    canvas.named_ticks(ax, *_ticks(cell[x]))
+    places, shown = _ticks(cell[y])
+    ax.set_yticks(places, map(canvas.tick_text, shown))
     ax.spines[:].set_visible(False)
-    goal = f"{'least' if loss_sign(variable) > 0 else 'most'} {canvas.caption(variable, per_step)}"
-    canvas.add_legend(ax, keys, beside=True, title=textwrap.fill(goal, 22))
+    goal = f"{'least' if sign > 0 else 'most'} {canvas.caption(variable, per_step)}"
+    legends.under_axes(ax, keys, goal)
     return ax

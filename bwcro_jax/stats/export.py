@@ -20,6 +20,16 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def write_table(path: str | os.PathLike[str], content: bytes, overwrite: bool) -> None:
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; replace it with --overwrite (overwrite=True)")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
+
+
 def to_csv(
     results: xr.Dataset | pd.DataFrame,
     path: str | os.PathLike[str],
@@ -39,14 +49,9 @@ def to_csv(
     ...                  horizon=1000, cost=1, trials=50)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     bw.stats.to_csv(results, f"{folder}/trials.csv", per_trial=True, gap=0.1)
-    ...     pd.read_csv(f"{folder}/trials.csv").shape
-    (100, 8)
+    ...     len(pd.read_csv(f"{folder}/trials.csv"))
+    100
     """
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; replace it with --overwrite (overwrite=True)")
     if not isinstance(results, pd.DataFrame):
         table = (trial_table if per_trial else summary)(select(results, at))
     elif per_trial or at:
@@ -57,5 +62,4 @@ def to_csv(
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(_as_text)
     text = table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, text.encode("utf-8-sig"))
+    write_table(path, text.encode("utf-8-sig"), overwrite)

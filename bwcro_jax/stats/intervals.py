@@ -1,7 +1,10 @@
-"""Confidence intervals over trials. Trials that are NaN have not finished, and do not count."""
+"""Intervals and quantiles over trials. Trials that are NaN have not finished, and do not count."""
 
+import warnings
+from collections.abc import Sequence
 from numbers import Real
 
+import numpy as np
 import xarray as xr
 from scipy import special
 
@@ -17,7 +20,7 @@ def upper_tail(confidence: float) -> float:
     return (1 + confidence) / 2
 
 
-def _is_proportion(values: xr.DataArray) -> bool:
+def is_proportion(values: xr.DataArray) -> bool:
     # A partial result holds `ended_on_best` as floats, to have room for NaN.
     return values.dtype == bool or values.name == "ended_on_best"
 
@@ -43,7 +46,7 @@ def _sample_interval(values: xr.DataArray, confidence: float) -> Interval:
 def mean_interval(values: xr.DataArray, confidence: float) -> Interval:
     """The mean over `trial`. A proportion gets Wilson's interval, which has width at 0 and 1."""
     found = _sample_interval(values, confidence)
-    if not _is_proportion(values):
+    if not is_proportion(values):
         return found
     share, z = found["mean"], special.ndtri(upper_tail(confidence))
     weight = z * z / found["trials"].where(found["trials"] > 0)
@@ -59,10 +62,24 @@ def difference_interval(first: xr.DataArray, second: xr.DataArray, confidence: f
     """
     differences = (first.astype(float) - second.astype(float)).rename("difference")
     found = _sample_interval(differences, confidence)
-    if not _is_proportion(first):
+    if not is_proportion(first):
         return found
     padded = found["trials"].where(found["trials"] > 0) + 2
     centre = differences.sum("trial") / padded
     discordant = (abs(differences).sum("trial") + 2) / padded
     reach = special.ndtri(upper_tail(confidence)) * ((discordant - centre**2) / padded) ** 0.5
     return found | {"low": (centre - reach).clip(min=-1), "high": (centre + reach).clip(max=1)}
+
+
+def quantiles_of(values: xr.DataArray, levels: Sequence[float]) -> list[xr.DataArray]:
+    """Each quantile over `trial`, interpolated between the two nearest trials."""
+    if (
+        np.ndim(levels) != 1
+        or not len(levels)
+        or not all(isinstance(q, Real) and 0 <= q <= 1 for q in levels)
+    ):
+        raise InputError(f"levels = {levels!r}: should be a list from 0 to 1, such as [0.5, 0.9]")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN slice")
+        found = np.nanquantile(values.astype(float), levels, axis=values.get_axis_num("trial"))
+    return [values.isel(trial=0, drop=True).copy(data=quantile) for quantile in found]

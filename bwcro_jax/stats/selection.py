@@ -1,6 +1,7 @@
 """Picks cells and variables out of a result, and words the refusal when that fails."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -10,8 +11,10 @@ from bwcro_jax.errors import InputError, unknown
 
 Value = str | bool | int | float  # one place on an axis
 Selection = Value | Sequence[Value] | ArrayLike
+Better = Literal["less", "more"]
 
-_SMALLER_IS_BETTER = ("regret", "action_regret", "labels")
+_SMALLER_IS_BETTER = ("regret", "action_regret", "labels", "spent")
+_NOT_TOTALS = ("ended_on_best", "steps", "final_arm")
 _NOT_AXES = ("policy", "trial", "point")
 
 
@@ -20,9 +23,10 @@ def value_text(value: Value) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def axes_of(results: xr.Dataset) -> list[str]:
-    """The grid's axes, in the order of the variables' dimensions."""
-    dims = dict.fromkeys(dim for values in results.data_vars.values() for dim in values.dims)
+def axes_of(results: xr.Dataset, *variables: str) -> list[str]:
+    """The grid's axes, then any further dimensions of the `variables`, such as `arm`."""
+    plain = ["labels"] if "labels" in results else variables_of(results)[:1]
+    dims = dict.fromkeys(dim for name in (*plain, *variables) for dim in results[name].dims)
     return [str(dim) for dim in dims if dim not in _NOT_AXES]
 
 
@@ -36,8 +40,12 @@ def policies_of(results: xr.Dataset) -> list[str]:
 
 
 def variables_of(results: xr.Dataset) -> list[str]:
-    """The per-trial variables."""
-    return [str(name) for name, values in results.data_vars.items() if "trial" in values.dims]
+    """The per-trial variables, apart from curves."""
+    return [
+        str(name)
+        for name, values in results.data_vars.items()
+        if "trial" in values.dims and "point" not in values.dims
+    ]
 
 
 def checked_variable(results: xr.Dataset, name: str | None) -> str:
@@ -52,9 +60,18 @@ def checked_variable(results: xr.Dataset, name: str | None) -> str:
     raise InputError(unknown("variable", name, known))
 
 
-def loss_sign(variable: str) -> int:
+def check_choice(name: str, value: object, choices: object) -> None:
+    """Refuse a value that is not one of a `Literal`'s."""
+    if value not in get_args(choices):
+        raise InputError(unknown(name, value, get_args(choices)))
+
+
+def loss_sign(variable: str, better: Better | None = None) -> int:
     """The factor that makes a smaller value a better one."""
-    return 1 if variable in _SMALLER_IS_BETTER else -1
+    if better is None:
+        return 1 if variable in _SMALLER_IS_BETTER else -1
+    check_choice("better", better, Better)
+    return 1 if better == "less" else -1
 
 
 def _position(name: str, values: list[Value], wanted: Value) -> int:
@@ -89,7 +106,9 @@ def select(results: xr.Dataset, at: Mapping[str, Selection]) -> xr.Dataset:
         totals = [name for name, values in results.data_vars.items() if "point" not in values.dims]
         results = results[totals].expand_dims("trial")
     fixed = fixed_values(results)
-    known = ["policy", *axes_of(results), *fixed]
+    axes = axes_of(results, *variables_of(results))
+    results = results.assign_coords({name: results[name] for name in axes if name not in results})
+    known = ["policy", *axes, *fixed]
     for name, wanted in at.items():
         if name not in known:
             raise InputError(unknown("axis", name, known))
@@ -103,25 +122,68 @@ def select(results: xr.Dataset, at: Mapping[str, Selection]) -> xr.Dataset:
     return results
 
 
-def single_valued(results: xr.Dataset, keep: Sequence[str] = ()) -> xr.Dataset:
-    """Drop every axis but those to `keep`. Each must be down to one value."""
-    axes = axes_of(results)
+def rivals_of(results: xr.Dataset, versus: str) -> list[str]:
+    """Every policy but one."""
+    select(results, {"policy": versus})
+    if not (others := [name for name in policies_of(results) if name != versus]):
+        raise InputError(f"versus needs a second policy, and there is only {versus!r}")
+    return others
+
+
+def repeats_along(results: xr.Dataset, axis: str) -> bool:
+    """Whether every value of an axis has the same results, as when it is another policy's."""
+    varying = (values for values in results.variables.values() if axis in values.dims)
+    # The horizon is never one: it divides totals, even those that are all zero.
+    return axis != "horizon" and all(
+        values.broadcast_equals(values.isel({axis: 0}))
+        for values in varying
+        if values.dims != (axis,)
+    )
+
+
+def single_valued(results: xr.Dataset, keep: Sequence[str] = (), *variables: str) -> xr.Dataset:
+    """Drop every axis but those to `keep`. Each must be down to one value, or make no difference.
+
+    The further dimensions of the `variables` count as axes.
+    """
+    axes = axes_of(results, *variables)
     for name in keep:
         if name not in axes:
             if name in results.coords and results[name].ndim == 0:
                 raise InputError(f"{name} has one value in these results, so it is not an axis")
             raise InputError(unknown("axis", name, axes))
     others = [name for name in axes if name not in keep]
-    if left := [name for name in others if results.sizes[name] > 1]:
+    several = [name for name in others if results.sizes[name] > 1]
+    if left := [name for name in several if not repeats_along(results, name)]:
         example = ", ".join(f"{name}={results[name].values.tolist()[0]!r}" for name in left)
         raise InputError(f"select one value of {' and of '.join(left)}, such as {example}")
-    return results.isel(dict.fromkeys(others, 0))
+    return results.isel(dict.fromkeys(others, 0)).drop_vars(several, errors="ignore")
+
+
+def reporting(results: xr.Dataset, variable: str, along: str = "policy") -> xr.Dataset:
+    """Without the policies that have finished trials but no such variable, as for a metric."""
+
+    def has_any(name: str) -> xr.DataArray:
+        return results[name].notnull().any([dim for dim in results[name].dims if dim != along])
+
+    kept = has_any(variable) | ~has_any("labels" if "labels" in results else variable)
+    if not kept.any():
+        names = ", ".join(map(str, results[along].values))
+        raise InputError(f"these results have no {variable} for {names}")
+    return results.isel({along: kept.values})
+
+
+def is_total(variable: str) -> bool:
+    """Whether it makes sense to divide a variable by the steps."""
+    return variable not in _NOT_TOTALS
 
 
 def trial_values(results: xr.Dataset, variable: str, per_step: bool) -> xr.DataArray:
     """A variable's totals, or those divided by the steps that each trial had."""
     values = results[variable]
-    if not per_step or variable in ("ended_on_best", "steps"):
+    if not per_step or not is_total(variable):
         return values
-    steps = results["steps"] if "steps" in results else results["horizon"]
+    steps = results["horizon"]
+    if "steps" in results:  # NaN in any environment that is not a replay
+        steps = results["steps"].fillna(steps)
     return (values / steps.where(steps > 0)).rename(variable)

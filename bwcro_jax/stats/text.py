@@ -1,20 +1,28 @@
-"""Aligned tables for a terminal."""
+"""Numbers rounded for reading, and aligned tables for a terminal."""
 
 import math
+import re
+from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bwcro_jax.stats.selection import Value, axes_of, select, value_text, variables_of
+from bwcro_jax.stats.selection import Value, select, value_text, variables_of
 from bwcro_jax.stats.tables import summary
 
 _MAIN = ("regret", "labels", "reward", "steps", "ended_on_best")
+_P_VALUES = ("p", "p_adjusted")
 _MISSING = "-"
-# A table's columns: each has a heading, its cells, and "<" or ">" for its alignment.
-Columns = list[tuple[str, list[str], str]]
 
 
-def _decimals(means: list[float], reaches: list[float]) -> int:
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    align: Literal["<", ">"] = ">"
+
+
+def decimals_for(means: list[float], reaches: list[float]) -> int:
     """Enough for three digits of a typical mean, and for the first of a typical interval."""
 
     def needed(values: list[float], digits: int) -> int:
@@ -24,21 +32,23 @@ def _decimals(means: list[float], reaches: list[float]) -> int:
     return min(max(needed(means, 3), needed(reaches, 1), 0), 6)
 
 
-def _number(value: float, decimals: int) -> str:
+def number_text(value: float, decimals: int) -> str:
     return _MISSING if math.isnan(value) else f"{value:z,.{decimals}f}"
 
 
 def _with_reach(mean: "pd.Series[float]", high: "pd.Series[float]") -> list[str]:
     means, reaches = mean.tolist(), (high - mean).tolist()
-    decimals = _decimals(means, reaches)
-    tails = ["" if math.isnan(reach) else _number(reach, decimals) for reach in reaches]
+    decimals = decimals_for(means, reaches)
+    tails = ["" if math.isnan(reach) else number_text(reach, decimals) for reach in reaches]
     width = max(map(len, tails))
     tails = [f" ± {tail:>{width}}" if tail else " " * (width and width + 3) for tail in tails]
-    return [_number(value, decimals) + tail for value, tail in zip(means, tails, strict=True)]
+    return [number_text(value, decimals) + tail for value, tail in zip(means, tails, strict=True)]
 
 
-def _printable(label: str) -> str:
-    return label if label.isprintable() else repr(label)
+def printable(name: Value) -> str:
+    """On one line, and with no control character."""
+    text = value_text(name)
+    return text if text.isprintable() else repr(text)
 
 
 def _by_cell(table: pd.DataFrame, rows: int | None) -> pd.DataFrame:
@@ -49,18 +59,49 @@ def _by_cell(table: pd.DataFrame, rows: int | None) -> pd.DataFrame:
     return table.iloc[[row % policies * cells + row // policies for row in range(shown)]]
 
 
-def _keys(table: pd.DataFrame, results: xr.Dataset) -> Columns:
-    def level(name: str) -> list[Value]:
-        return table.index.get_level_values(name).tolist()
+def _keys(table: pd.DataFrame, results: xr.Dataset) -> list[Column]:
+    def level(name: str) -> list[str]:
+        return list(map(printable, table.index.get_level_values(name).tolist()))
 
-    columns = [(name, list(map(value_text, level(name))), ">") for name in axes_of(results)]
-    columns.append(("policy", list(map(_printable, level("policy"))), "<"))
+    columns = [Column(str(name), level(str(name))) for name in table.index.names[1:]]
+    columns.append(Column("policy", level("policy"), "<"))
     if (table["trials"] < results.sizes["trial"]).any():
-        columns.append(("trials", [f"{count:,}" for count in table["trials"]], ">"))
+        columns.append(Column("trials", [f"{count:,}" for count in table["trials"]]))
     return columns
 
 
-def _text(columns: Columns, caption: str, total: int) -> str:
+def _p_text(p: float) -> str:
+    # Rounded up, so that a test which fails its level never reads as passing it.
+    return "<0.001" if p < 0.001 else number_text(np.ceil(round(1000 * p, 9)) / 1000, 3)
+
+
+def columns_of(table: pd.DataFrame) -> list[Column]:
+    """Any table's named index and columns as text. An estimate and its interval round alike."""
+    keys = [name for name in table.index.names if name is not None]
+    columns = [
+        Column(printable(str(name)), [*map(printable, table.index.get_level_values(name))], "<")
+        for name in map(str, keys)
+    ]
+    for name, values in table.items():
+        heading = printable(str(name))
+        if name in _P_VALUES:
+            columns.append(Column(heading, list(map(_p_text, values))))
+        elif pd.api.types.is_integer_dtype(values):
+            columns.append(Column(heading, [_MISSING if n is pd.NA else f"{n:,}" for n in values]))
+        elif pd.api.types.is_float_dtype(values):
+            stem = re.sub(r"_(se|low|high)$", "", re.sub(r"^(se|low|high)$", "difference", heading))
+            stem = "50%" if re.fullmatch(r"[\d.]+%", heading) else stem
+            estimates = table.get(stem, values).astype(float).tolist()
+            errors = table.get("se" if stem == "difference" else f"{stem}_se", pd.Series())
+            places = decimals_for(estimates, errors.tolist())
+            columns.append(Column(heading, [number_text(x, places) for x in values.astype(float)]))
+        else:
+            columns.append(Column(heading, list(map(printable, values.fillna(_MISSING))), "<"))
+    return columns
+
+
+def aligned(columns: list[Column], caption: str, total: int = 0) -> str:
+    """For a terminal. `total` counts the rows that were left out too."""
     padded = []
     for heading, cells, align in columns:
         width = max(map(len, [heading, *cells]))
@@ -71,12 +112,12 @@ def _text(columns: Columns, caption: str, total: int) -> str:
     return "\n".join([*lines, caption])
 
 
-def _caption(results: xr.Dataset, per_step: bool, confidence: float) -> str:
+def means_caption(results: xr.Dataset, per_step: bool, confidence: float) -> str:
     trials = results.sizes["trial"]
     partly = "up to " if results.attrs.get("finished", 1) < 1 else ""
     over = "of 1 trial" if trials == 1 else f"over {partly}{trials:,} trials"
     interval = f", ± a {100 * confidence:g}% interval" if trials > 1 else ""
-    return f"{'per step ' if per_step else ''}{over}{interval}."
+    return f"Means {'per step ' if per_step else ''}{over}{interval}."
 
 
 def table_text(
@@ -98,8 +139,8 @@ def table_text(
             cells = [_MISSING if math.isnan(share) else f"{share:.1%}" for share in table[name]]
         else:
             cells = _with_reach(table[name], table[f"{name}_high"])
-        columns.append((name, cells, ">"))
-    return _text(columns, f"Means {_caption(results, per_step, confidence)}", len(whole))
+        columns.append(Column(name, cells))
+    return aligned(columns, means_caption(results, per_step, confidence), len(whole))
 
 
 def paired_text(
@@ -107,13 +148,15 @@ def paired_text(
 ) -> str:
     """A table from `paired`, in full."""
     table = _by_cell(table, None)
-    decimals = _decimals(table["difference"].tolist(), (table["high"] - table["low"]).tolist())
+    decimals = decimals_for(table["difference"].tolist(), (table["high"] - table["low"]).tolist())
     columns = _keys(table, results)
     for name in ("difference", "low", "high"):
-        columns.append((name, [_number(value, decimals) for value in table[name]], ">"))
-    columns.append(("better", [_printable(label) or "undecided" for label in table["better"]], "<"))
+        columns.append(Column(name, [number_text(value, decimals) for value in table[name]]))
+    columns.append(
+        Column("better", [printable(name) or "undecided" for name in table["better"]], "<")
+    )
     caption = (
         f"Each policy's {variable}{' per step' if per_step else ''} minus that of "
-        f"{table['versus'].iloc[0]!r} on the same draws, with a {100 * confidence:g}% interval."
+        f"{table['versus'].iloc[0]!r}, trial by trial, with a {100 * confidence:g}% interval."
     )
-    return _text(columns, caption, len(table))
+    return aligned(columns, caption, len(table))

@@ -5,7 +5,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.plots.gallery import figures
 from bwcro_jax.sweep.store.files import write_result
-from tests.stats.handmade import AWKWARD, handmade, replayed, two_gaps
+from tests.stats.handmade import AWKWARD, handmade, replayed, two_gaps, with_metrics
 
 
 @pytest.fixture
@@ -18,10 +18,10 @@ def stored(tmp_path):
     return store
 
 
-def test_plot_stays_in_its_folder_whatever_the_labels(bwcro, stored, tmp_path):
+def test_plot_stays_in_its_folder_whatever_the_names(bwcro, stored, tmp_path):
     folder = stored(handmade([[1, 2]] * 4, policies=AWKWARD))
     status, out, err = bwcro("plot", folder, "--format", "svg")
-    names = ("regret_over_time", "labels_over_time", "regret_split")
+    names = ("regret_over_time", "labels_over_time", "regret_split", "regret_distribution")
     expected = [folder / "plots" / f"{name}.svg" for name in names]
     assert (status, err, out.split()) == (0, "", list(map(str, expected)))
     assert set(tmp_path.rglob("*.*")) == {*expected, folder / "results.nc"}
@@ -29,7 +29,11 @@ def test_plot_stays_in_its_folder_whatever_the_labels(bwcro, stored, tmp_path):
 
 def test_plot_draws_a_replay_without_regret(bwcro, stored, tmp_path):
     assert bwcro("plot", stored(replayed()), "--out", out := tmp_path / "figures")[0] == 0
-    assert {path.name for path in out.iterdir()} == {"reward_over_time.png", "labels_over_time.png"}
+    assert {path.name for path in out.iterdir()} == {
+        "reward_over_time.png",
+        "labels_over_time.png",
+        "reward_distribution.png",
+    }
     assert (out / "reward_over_time.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -46,7 +50,7 @@ def test_further_axes_become_a_few_panels_and_the_title_says_which():
 
 def test_two_axes_give_lines_against_each_and_a_map():
     results = handmade(np.ones((2, 2, 2, 2)), axes={"../gap": [1, 2], "cost": [1, 2]})
-    assert [name for name, _ in figures(results)][3:] == [
+    assert [name for name, _ in figures(results)][4:] == [
         "regret_against____gap",
         "labels_against____gap",
         "regret_against_cost",
@@ -98,6 +102,16 @@ def test_table_writes_each_kind_of_csv(bwcro, stored, tmp_path):
         ("table --versus z", "unknown policy 'z'"),
         ("table --versus a --at policy=a", "needs a second policy"),
         ("table --per-trial", "needs --csv"),
+        ("plot --style a=red", "should be POLICY.KEY=VALUE"),
+        ("plot --style z.color=red", "unknown policy 'z'"),
+        ("plot --style a.linewidth=thick", "the style of 'a'"),
+        ("plot --quantiles 0.9 0.1", "a low and a high"),
+        ("table --correction holm", "--correction is for means in --format latex"),
+        ("table --format latex --across gapp", "did you mean 'gap'"),
+        ("table --quantiles --versus a", "neither --versus"),
+        ("compare --correction holms", "did you mean 'holm'"),
+        ("compare --format latex --csv t.csv", "choose --csv or --format latex"),
+        ("trials --half-width 0", "above 0"),
         ("table --confidence 95", "between 0 and 1"),
     ],
 )
@@ -119,5 +133,50 @@ def test_a_real_sweep_can_be_read_while_unfinished(bwcro, tmp_path):
     rows = [line.split() for line in out.splitlines()[1:3]]
     assert rows == [["ucb", "50", "1,000", "±", "0"], ["wiw", "0", "-"]]
     status, out, err = bwcro("plot", tmp_path)
-    assert (status, len(out.splitlines()), err.count("\n")) == (0, 3, 1)
+    assert (status, len(out.splitlines()), err.count("\n")) == (0, 4, 1)
     assert "no trial to plot" in bwcro("plot", tmp_path, "--at", "policy=wiw")[2]
+
+
+def test_the_default_plots_and_table_cope_with_environments_and_metrics(bwcro, stored):
+    found = dict(figures(with_metrics()))
+    assert [ax.get_title() for ax in found["regret_split"].axes] == ["env = calm", "env = wild"]
+    assert found["regret_against_env"].axes[0].lines[0].get_ydata().tolist() == [2, 5]
+    first = bwcro("table", stored(with_metrics()))[1].splitlines()[1]
+    assert first.split()[:3] == ["calm", "a", "2.00"]
+
+
+def test_regret_is_drawn_only_for_the_environments_that_have_it():
+    results = with_metrics().drop_vars(["regret_trial_curve", "doubt", "pulls"])
+    results["steps"] = results.labels.where(results.env == "wild")
+    for name in ("regret", "action_regret"):
+        results[name] = results[name].where(results.env == "calm")
+    panels = {name: len(figure.axes) for name, figure in figures(results)}
+    assert (panels["regret_distribution"], panels["reward_distribution"]) == (1, 2)
+
+
+def test_plot_takes_a_width_styles_and_quantiles(bwcro, stored):
+    folder = stored(handmade([[[1, 2, 9], [2, 3, 4]]], axes={"gap": [0.1, 0.2]}))
+    options = "--format svg --width 3.25 --quantiles 0.1 0.9 --style a.color=#123456 --style a.lw=3"
+    status, out, err = bwcro("plot", folder, *options.split())
+    assert (status, "over_time" in out, "trial_curves" in err) == (0, False, True)
+    svg = (folder / "plots" / "regret_against_gap.svg").read_text("utf-8")
+    assert 'width="234pt"' in svg and "stroke: #123456; stroke-width: 3" in svg
+    assert "10% to 90% quantiles" in svg
+
+
+def test_the_statistics_are_commands_too(bwcro, stored, tmp_path):
+    folder = stored(two_gaps())
+
+    def lines(command, *options):
+        status, out, err = bwcro(command, folder, *options)
+        assert (status, err) == (0, "")
+        return [" ".join(line.split()) for line in out.splitlines()]
+
+    assert lines("compare")[1] == "a b 0.1 3 -1.00 0.00 -1.00 -1.00 0.250 0.500"
+    assert lines("compare", "--versus", "a", "--format", "markdown")[2].startswith("| b | a | 0.1")
+    assert lines("table", "--quantiles")[1] == "a 0.1 3 1.10 1.50 2.00 2.50 2.90"
+    assert lines("trials", "--half-width", 0.5)[1] == "a 0.1 3 2.00 2.48 18"
+    latex = lines("table", "--format", "latex", "--across", "gap", "--correction", "none")
+    assert latex[3] == r"policy & gap = 0.1 & gap = 0.2 \\" and "no correction" in latex[0]
+    lines("compare", "--csv", tmp_path / "t.csv", "--correction", "bonferroni")
+    assert pd.read_csv(tmp_path / "t.csv").p_adjusted.tolist() == [0.5, 1]

@@ -1,15 +1,26 @@
 import io
+import pickle
 
 import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib import colors, pyplot
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from pytest import approx
 
 from bwcro_jax import InputError, plots
-from bwcro_jax.plots.canvas import save_figure
-from tests.stats.handmade import AWKWARD, T_2, handmade, replayed, two_gaps
+from bwcro_jax.plots.saving import save_figure
+from tests.stats.handmade import (
+    AWKWARD,
+    T_2,
+    handmade,
+    replayed,
+    two_gaps,
+    with_an_own_axis,
+    with_metrics,
+    with_trial_curves,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
@@ -29,8 +40,9 @@ EVERY_PLOT = pytest.mark.parametrize(
         lambda results, **ax: plots.labels(results, "cost", gap=0.1, **ax),
         lambda results, **ax: plots.regret_split(results, cost=1, gap=0.1, **ax),
         lambda results, **ax: plots.winners(results, "gap", "cost", **ax),
+        lambda results, **ax: plots.distribution(results, cost=1, gap=0.1, **ax),
     ],
-    ids=["over_time", "against", "labels", "regret_split", "winners"],
+    ids=["over_time", "against", "labels", "regret_split", "winners", "distribution"],
 )
 
 
@@ -153,7 +165,7 @@ def test_a_plot_uses_the_callers_axes_and_changes_no_setting(draw):
 
 
 @EVERY_PLOT
-def test_awkward_labels_are_shown_as_typed(draw):
+def test_awkward_names_are_shown_as_typed(draw):
     svg = io.StringIO()
     with mpl.rc_context({"svg.fonttype": "none"}):
         draw(square(AWKWARD), ax=Figure().subplots()).figure.savefig(svg, format="svg")
@@ -188,6 +200,14 @@ def test_the_same_results_give_the_same_bytes(suffix, tmp_path, monkeypatch):
         (lambda r: plots.against(r, "horizon"), "horizon has one value"),
         (lambda r: plots.winners(r, "gap", "gap"), "two different axes"),
         (lambda r: plots.winners(r, "gap", "cost", policy="a"), "at least two policies"),
+        (lambda r: plots.over_time(two_gaps(), gap=0.1, quantiles=(0.1, 0.9)), "trial_curves"),
+        (lambda r: plots.against(two_gaps(), "gap", quantiles=(10, 90)), "a low and a high"),
+        (lambda r: plots.against(two_gaps(), "gap", styles={"a": "reed"}), "of 'a': 'reed'"),
+        (lambda r: plots.against(two_gaps(), "gap", styles={"a": {"colour": "r"}}), "colour"),
+        (lambda r: plots.against(two_gaps(), "gap", styles=["red"]), "should be by name"),
+        (lambda r: plots.against(with_an_own_axis(), "gap"), "select one value of lead"),
+        (lambda r: plots.against(with_metrics(), "env", "pulls"), "select one value of arm"),
+        (lambda r: plots.against(with_metrics(), "env", "doubt", policy="a"), "no doubt for a"),
         (lambda r: plots.regret_split(replayed()), "a replayed log has no regret"),
         (lambda r: plots.over_time(replayed(), "steps"), "no curve over time; these do: labels"),
     ],
@@ -196,3 +216,98 @@ def test_refusals_name_the_cause_and_leave_no_figure(call, message):
     with pytest.raises(InputError, match=message):
         call(square())
     assert not pyplot.get_fignums()
+
+
+def test_an_axis_that_is_another_policys_need_not_be_selected():
+    ax = plots.against(with_an_own_axis(), "gap", policy="a")
+    assert ax.lines[0].get_ydata().tolist() == [2, 5]
+    assert "lead" not in ax.get_title()
+
+
+def test_quantiles_are_drawn_around_the_median_along_an_axis_and_over_time():
+    results = with_trial_curves(handmade([[[0, 1, 2, 3, 100]] * 2], axes={"gap": [0.1, 0.2]}))
+    ax = plots.against(results, "gap", quantiles=(0.25, 0.875))
+    assert (ax.lines[0].get_ydata().tolist(), band(ax, 0, 0.2)) == ([2, 2], [1, 51.5])
+    assert ax.get_legend().get_title().get_text() == "median, and 25% to 87.5% quantiles"
+    ax = plots.over_time(results, gap=0.1, quantiles=(0.25, 0.75))
+    assert (ax.lines[0].get_ydata().tolist(), band(ax, 0, 5)) == ([1, 2], [0.5, 1.5])
+    ax = plots.over_time(results, gap=0.1, quantiles=(0.25, 0.75), per_step=True)
+    assert band(ax, 0, 5) == approx([0.1, 0.3])
+
+
+def test_the_distribution_counts_finished_trials_and_keeps_a_rare_outlier():
+    (line,) = plots.distribution(handmade([[3, 1, NAN, 3, 8]])).lines
+    assert line.get_xydata().tolist() == [[1, 0], [1, 0.25], [3, 0.75], [8, 1]]
+    x, share = plots.distribution(handmade([[*range(1, 20_000), 1e6]])).lines[0].get_data()
+    assert (len(x) < 2100, x[-1], share[-1]) == (True, 1e6, 1)
+    assert share[1:-1] == approx(x[1:-1] / 20_000)
+
+
+def test_a_metric_is_drawn_for_the_policies_that_report_it():
+    ax = plots.against(with_metrics(), "env", "doubt")
+    assert (legend(ax), ax.lines[0].get_ydata().tolist()) == (["b"], [30, 50])
+    ax = plots.against(with_metrics(), "arm", "pulls", env="calm")
+    assert ax.lines[0].get_xydata().tolist() == [[0, 2], [1, 8]]
+
+
+def test_a_map_can_be_told_which_way_is_better():
+    results = square().assign(doubt=lambda results: results.regret)
+    assert painted(plots.winners(results, "gap", "cost", "doubt", better="less"))[0, 0] == "a"
+
+
+@EVERY_PLOT
+def test_the_users_colour_and_text_reach_every_plot(draw):
+    svg, styles = io.StringIO(), {"a": {"c": "#123456", "label": "Ours"}, "elsewhere": "red"}
+    with mpl.rc_context({"svg.fonttype": "none"}):
+        draw(square(), styles=styles, ax=Figure().subplots()).figure.savefig(svg, format="svg")
+    assert "#123456" in svg.getvalue() and ">Ours</text>" in svg.getvalue()
+
+
+@EVERY_PLOT
+@pytest.mark.parametrize("way", ["constrained", "shrunk afterwards", "no layout"])
+def test_the_legend_is_whole_and_clear_of_the_plot_in_a_journals_column(draw, way):
+    results = square(["ucb", "fixed_n", "ucb_until_separated", "my policy"])
+    if way == "shrunk afterwards":
+        (ax := draw(results)).figure.set_size_inches(3.25, 2.6)
+    else:
+        figure = Figure((3.25, 2.6), layout=None if way == "no layout" else way)
+        ax = draw(results, ax=figure.subplots())
+    ax.figure.draw_without_rendering()
+    box, page = ax.get_legend().get_window_extent(), ax.figure.bbox
+    assert not box.overlaps(ax.bbox) and not box.overlaps(ax.xaxis.get_tightbbox())
+    assert page.contains(*box.p0) and page.contains(*box.p1)
+    assert ax.bbox.height > 0.4 * page.height
+
+
+def test_long_tick_texts_do_not_touch_in_a_journals_column():
+    ax = plots.over_time(handmade([[1, 2]], steps=(10, 500_000, 1_000_000)), log_x=False)
+    ax.figure.set_size_inches(3.25, 2.6)
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.get_xticklabels()]
+    assert len(boxes) > 2 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "type_3", "truetype"),
+    [("pdf", b"/Subtype /Type3", b"/FontFile2"), ("eps", b"/FontType 3 ", b"/FontType 42 ")],
+)
+def test_the_users_own_savefig_embeds_no_type_3_font(suffix, type_3, truetype):
+    def saved(figure):
+        figure.savefig(file := io.BytesIO(), format=suffix)
+        return file.getvalue()
+
+    figure, other = Figure(), Figure()
+    plots.against(two_gaps(), "gap", log_y=True, ax=figure.subfigures(2)[0].subplots())
+    for content in (saved(figure), saved(pickle.loads(pickle.dumps(figure)))):
+        assert truetype in content and type_3 not in content
+    other.suptitle("not ours")
+    assert type_3 in saved(other)
+
+
+def test_a_pdf_of_several_pages_keeps_one_type_of_font_and_says_so():
+    figure = plots.against(two_gaps(), "gap").figure
+    with pytest.warns(UserWarning, match="Type 3"), PdfPages(io.BytesIO()) as pages:
+        pages.savefig(figure)
+    with mpl.rc_context({"pdf.fonttype": 42}), PdfPages(file := io.BytesIO()) as pages:
+        pages.savefig(figure)
+    assert b"/Type3" not in file.getvalue()

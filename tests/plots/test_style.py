@@ -54,3 +54,24 @@ def test_selecting_policies_changes_no_colour():
     (alone,) = plots.over_time(results, policy="second").lines
     first, second = plots.over_time(results).lines
     assert first.get_color() != second.get_color() == alone.get_color()
+
+
+def test_a_policy_named_for_its_kind_has_that_look_wherever_it_stands():
+    assert styles(with_spec(other=kind("wiw"), wiw=kind("wiw")))["wiw"] == style(kind("wiw"))
+
+
+def test_one_set_of_styles_serves_several_sweeps():
+    both, alone = with_spec(fast=kind("wiw"), slow=kind("wiw")), with_spec(slow=kind("wiw"))
+    looks = styles(both, alone)
+    fast, slow = plots.over_time(both, styles=looks).lines
+    (again,) = plots.over_time(alone, styles=looks).lines
+    assert fast.get_color() != slow.get_color() == again.get_color()
+    assert slow.get_marker() == again.get_marker()
+
+
+def test_a_users_keywords_change_only_what_they_name():
+    results = with_spec(wiw=kind("wiw"), dmr=kind("dmr"))
+    wiw, dmr = plots.over_time(results, styles={"wiw": "red", "dmr": {"ls": ":", "lw": 3}}).lines
+    assert (wiw.get_color(), wiw.get_markerfacecolor(), wiw.get_marker()) == ("red", "red", "o")
+    assert (dmr.get_linestyle(), dmr.get_linewidth()) == (":", 3)
+    assert dmr.get_color() == style(kind("dmr")).color

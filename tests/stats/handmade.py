@@ -45,3 +45,29 @@ def replayed():
     results["steps"] = (("policy", "trial"), [[8, 10], [4, 0]])
     results["reward_curve"][1] = np.nan
     return results.drop_vars([name for name in results.data_vars if "regret" in name])
+
+
+def with_metrics():
+    """Two environments. Only b reports `doubt`, and only a its `pulls` of two arms."""
+    regret = [[[1, 2, 3], [3, 5, 7]], [[2, 3, 4], [4, 5, 6]]]
+    results = handmade(regret, axes={"env": ["calm", "wild"]}, final_arm=np.ones((2, 2, 3), int))
+    results["spent"] = 0.5 * results.labels
+    results["doubt"] = (10 * results.regret).where(results.policy == "b")
+    pulls = xr.concat([results.regret, 10 - results.regret], "arm").where(results.policy == "a")
+    results["pulls"] = pulls.transpose(..., "arm")
+    return with_trial_curves(results)
+
+
+def with_trial_curves(results):
+    return results.assign(
+        {
+            f"{name}_trial_curve": results[name] * results.step / results.horizon
+            for name in ("regret", "labels")
+        }
+    )
+
+
+def with_an_own_axis():
+    """Only b has the parameter `lead`, so a is repeated along it."""
+    regret = [[[[1, 2, 3]] * 2, [[3, 5, 7]] * 2], [[[2, 3, 5], [4, 4, 9]], [[4, 5, 6], [9, 8, 8]]]]
+    return handmade(regret, axes={"gap": [0.1, 0.2], "lead": [1, 2]})

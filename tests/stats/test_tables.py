@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from bwcro_jax import InputError, stats
-from tests.stats.handmade import AWKWARD, T_1, T_2, handmade, replayed, two_gaps
+from tests.stats.handmade import AWKWARD, T_1, T_2, handmade, replayed, two_gaps, with_metrics
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
@@ -164,7 +164,7 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(tmp_path):
     assert {row["reward"] for row in rows} == {-2.0}
 
 
-def test_csv_of_a_paired_table_escapes_every_label(tmp_path):
+def test_csv_of_a_paired_table_escapes_every_name(tmp_path):
     results = handmade([[2, 3], [1, 2]], policies=["=a", "=b"])
     stats.to_csv(stats.paired(results, "=a", "=b"), tmp_path / "t.csv")
     table = pd.read_csv(tmp_path / "t.csv")
@@ -195,3 +195,48 @@ def test_reading_results_does_not_import_jax():
     subprocess.run(
         [sys.executable, "-c", f"import {modules}; sys.exit('jax' in sys.modules)"], check=True
     )
+
+
+def test_quantiles_interpolate_between_the_finished_trials():
+    table = stats.quantiles(handmade([[4, 0, NAN, 2, 10], [NAN] * 5]), levels=[0, 0.5, 0.9])
+    assert table.columns.tolist() == ["trials", "0%", "50%", "90%"]
+    assert row(table) == approx([4, 0, 3, 8.2])
+    assert row(table, "b") == approx([0, NAN, NAN, NAN], nan_ok=True)
+    for levels in ([95], [], 0.5):
+        with pytest.raises(InputError, match="from 0 to 1"):
+            stats.quantiles(two_gaps(), levels=levels)
+
+
+def test_a_summary_has_the_metrics_that_are_one_number():
+    table = stats.summary(with_metrics())
+    assert table.index.names == ["policy", "env"]
+    assert table.trials.tolist() == [3] * 4
+    assert table.doubt.tolist() == approx([NAN, NAN, 30, 50], nan_ok=True)
+    assert not table.filter(regex="pulls|final_arm|curve").columns.size
+    assert stats.summary(with_metrics(), ["doubt", "regret"]).trials.tolist() == [3] * 4
+
+
+def test_a_metrics_own_dimension_joins_the_index_and_can_be_selected():
+    table = stats.summary(with_metrics(), "pulls", policy="a")
+    assert table.pulls.loc["a", "calm"].to_dict() == {0: 2, 1: 8}
+    chosen = stats.quantiles(with_metrics(), "pulls", arm=1, env="wild", policy="a")
+    assert chosen["50%"].to_dict() == {("a", "wild", 1): 5}
+    lines = stats.table_text(with_metrics(), "pulls").splitlines()
+    assert [line.split()[:5] for line in lines[3:5]] == [
+        ["calm", "1", "a", "3", "8.00"],
+        ["calm", "1", "b", "0", "-"],
+    ]
+
+
+def test_csv_per_trial_has_a_column_for_each_entry_of_an_array(tmp_path):
+    stats.to_csv(with_metrics(), tmp_path / "t.csv", per_trial=True)
+    table = pd.read_csv(tmp_path / "t.csv")
+    assert len(table) == 12
+    assert table["pulls[arm=1]"].dropna().tolist() == [9, 8, 7, 7, 5, 3]
+    assert table.final_arm.dtype == int
+
+
+def test_per_step_takes_the_horizon_where_an_environment_is_no_replay():
+    results = handmade([[[5], [5]]], axes={"env": ["log", "made"]})
+    results["steps"] = results.regret.copy(data=[[[5], [NAN]]])
+    assert stats.summary(results, "reward", per_step=True).reward.tolist() == [1, 0.5]

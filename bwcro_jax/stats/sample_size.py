@@ -1,0 +1,81 @@
+"""How many trials a wanted interval needs, judged from those already run."""
+
+import math
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from bwcro_jax.errors import InputError
+from bwcro_jax.stats.intervals import upper_tail
+from bwcro_jax.stats.selection import Selection, checked_variable, rivals_of, select
+from bwcro_jax.stats.tables import paired, summary
+
+# Student's t needs about z²/2 more trials than the normal law does, and z stays below 9.
+_MOST_EXTRA = 50
+_MOST_TRIALS = 1e15
+
+
+def _least_trials(ratio: np.ndarray, tail: float) -> np.ndarray:
+    """The least n ≥ 2 with t(n − 1)·ratio ≤ √n, or NaN if there is none in reach."""
+    normal = np.maximum(2, np.floor(np.square(special.ndtri(tail) * ratio)))
+    counts = np.where(normal < _MOST_TRIALS, normal, np.nan)[:, None] + np.arange(_MOST_EXTRA)
+    enough = special.stdtrit(counts - 1, tail) * ratio[:, None] <= np.sqrt(counts)
+    return counts[:, 0] + enough.argmax(axis=1)
+
+
+def trials_needed(
+    results: xr.Dataset,
+    half_width: float,
+    /,
+    variable: str | None = None,
+    *,
+    versus: str | None = None,
+    relative: bool = False,
+    per_step: bool = False,
+    confidence: float = 0.95,
+    **at: Selection,
+) -> pd.DataFrame:
+    """The trials at which each mean's interval would be ± `half_width`, if their spread stays.
+
+    The columns are today's `trials`, `estimate` and `half_width`, and the trials `needed` in all.
+    The index and the other arguments are those of `summary`.
+
+    Args:
+        versus: size the paired difference from this policy, in place of each policy's own mean.
+        relative: take `half_width` as a share of the estimate, such as 0.05.
+
+    >>> import bwcro_jax as bw
+    >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
+    ...                  horizon=1000, cost=1, trials=50)
+    >>> table = bw.stats.trials_needed(results, 0.01, relative=True, policy="wiw")
+    >>> bool(table.needed.max() > 50)
+    True
+    """
+    if not isinstance(half_width, Real) or not 0 < half_width < math.inf:
+        raise InputError(f"half_width = {half_width!r}: should be a number above 0")
+    results, tail = select(results, at), upper_tail(confidence)
+    variable = checked_variable(results, variable)
+    if versus is None:
+        found = summary(results, variable, per_step=per_step, confidence=confidence)
+        estimate, reach = (
+            found[variable],
+            (found[f"{variable}_high"] - found[f"{variable}_low"]) / 2,
+        )
+    else:
+        others = rivals_of(results, versus)
+        found = paired(results, others, versus, variable, per_step=per_step, confidence=confidence)
+        estimate, reach = found["difference"], (found["high"] - found["low"]) / 2
+    trials = found["trials"]
+    # The spread that the interval implies. A proportion has one even where its trials all agree.
+    spread = reach * trials**0.5 / special.stdtrit(trials.to_numpy() - 1, tail)
+    wanted = half_width * estimate.abs() if relative else half_width
+    needed = _least_trials((spread / wanted).mask(spread == 0, 0).to_numpy(), tail)
+    table = pd.DataFrame({"trials": trials, "estimate": estimate, "half_width": reach})
+    table["needed"] = pd.array(needed, dtype="Int64")
+    width = f"{100 * half_width:g}%" if relative else f"{half_width:g}"
+    what = variable + " per step" * per_step + f" minus that of {versus!r}" * (versus is not None)
+    table.attrs["note"] = f"Trials for a {100 * confidence:g}% interval of ± {width} on {what}."
+    return table

@@ -1,0 +1,117 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bwcro_jax import InputError, stats
+from tests.stats.handmade import handmade, two_gaps, with_metrics
+
+pytestmark = pytest.mark.filterwarnings("error")
+ESCAPED = {
+    "[a]_b": r"{[}a]\_b",
+    "50% & $1 #2": r"50\% \& \$1 \#2",
+    r"\input{x}": r"\textbackslash{}input\{x\}",
+    "*~^<|>": r"{*}\textasciitilde{}\textasciicircum{}$<$$|$$>$",
+    "ε--greedy": r"$\varepsilon$-{}-greedy",
+    "two\nlines": r"'two\textbackslash{}nlines'",
+    "-1": "$-$1",
+}
+
+
+def ranked():
+    """At the first gap b is close to a, and c is far. At the second, b and c tie exactly."""
+    base = np.array([10, 12, 14, 16])
+    close, far = base + np.array([2, -1, 2, -1]), base + np.array([9, 10, 10, 11])
+    return handmade([[base, far], [close, base], [far, base]], axes={"gap": [0.1, 0.2]})
+
+
+def test_latex_marks_the_best_and_its_ties():
+    note, *lines = stats.to_latex(ranked()).splitlines()
+    assert lines == [
+        r"\begin{tabular}{lrrr}",
+        r"\toprule",
+        r"gap & a & b & c \\",
+        r"\midrule",
+        r"0.1 & \textbf{\boldmath 13.0 $\pm$ 4.1} & \underline{13.5 $\pm$ 3.8} & 23.0 $\pm$ 5.4 \\",
+        r"0.2 & 23.0 $\pm$ 5.4 & \textbf{\boldmath 13.0 $\pm$ 4.1} & "
+        r"\textbf{\boldmath 13.0 $\pm$ 4.1} \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    assert note.startswith("% Mean regret over 4 trials") and "Holm" in note
+
+
+def test_markdown_can_have_an_axis_across_and_takes_more_reward_as_better():
+    assert stats.to_markdown(ranked(), variable="reward", across="gap").splitlines()[:5] == [
+        "| policy | gap = 0.1 | gap = 0.2 |",
+        "| :--- | ---: | ---: |",
+        "| a | **-3.00 ± 4.11** | -13.00 ± 5.36 |",
+        "| b | *-3.50 ± 3.79* | **-3.00 ± 4.11** |",
+        "| c | -13.00 ± 5.36 | **-3.00 ± 4.11** |",
+    ]
+
+
+def test_a_tie_follows_the_corrected_test():
+    # b's p against a is 0.03, which three tests make 0.09.
+    results = handmade([[1, 2, 3, 4], [2, 4, 6, 8], [20, 0, 30, 1]])
+    assert "| b | *5.00 ± 4.11* |" in stats.to_markdown(results)
+    assert "| b | 5.00 ± 4.11 |" in stats.to_markdown(results, correction="none")
+
+
+def test_a_policy_without_a_value_is_neither_best_nor_tied():
+    assert "| a | - |\n| b | **2.00 ± 12.71** |" in stats.to_markdown(
+        handmade([[np.nan] * 2, [1, 3]])
+    )
+    assert stats.to_markdown(with_metrics(), variable="doubt").startswith("| env | b |")
+
+
+def awkward():
+    return handmade(np.arange(14).reshape(7, 2), policies=list(ESCAPED))
+
+
+def test_names_are_escaped():
+    rows = stats.to_latex(awkward()).splitlines()[5:-2]
+    assert [row.rpartition(" & ")[0] for row in rows] == list(ESCAPED.values())
+    results = handmade(np.ones((3, 2)), policies=["a|b\\", "_x_ *y* <i>", "fixed_n"])
+    rows = stats.to_markdown(results).splitlines()[2:5]
+    assert [row.split(" | ")[0] for row in rows] == [
+        r"| a\|b\\",
+        r"| \_x\_ \*y\* \<i\>",
+        "| fixed_n",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_whatever_the_names(tmp_path):
+    stats.to_latex(awkward(), tmp_path / "means.tex")
+    stats.to_latex(stats.compare(awkward()), tmp_path / "tests.tex")
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}"
+        r"\begin{document}\input{means}\par\input{tests}\end{document}"
+    )
+    command = ["pdflatex", "-interaction=batchmode", "-halt-on-error", "paper"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+
+
+def test_a_finished_table_is_set_as_it_stands_and_no_p_is_rounded_down():
+    table = pd.DataFrame({"p_adjusted": [0.0004, 0.0501, 0.05, np.nan], "n": [1, 2, 3, 4000]})
+    assert stats.to_latex(table).splitlines()[2:8] == [
+        r"p\_adjusted & n \\",
+        r"\midrule",
+        r"$<$0.001 & 1 \\",
+        r"0.051 & 2 \\",
+        r"0.050 & 3 \\",
+        r"- & 4,000 \\",
+    ]
+    with pytest.raises(InputError, match="gap: for results only"):
+        stats.to_latex(table, gap=0.1)
+
+
+def test_a_file_is_replaced_only_when_asked(tmp_path):
+    (path := tmp_path / "t.md").write_text("mine")
+    with pytest.raises(InputError, match="exists"):
+        stats.to_markdown(two_gaps(), path)
+    assert path.read_text() == "mine"
+    assert stats.to_markdown(two_gaps(), path, overwrite=True) == path.read_text("utf-8")
