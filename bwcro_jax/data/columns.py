@@ -2,25 +2,34 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bwcro_jax.data.numerals import Dialect, mostly_numbers, number_hint, parse_numbers
+from bwcro_jax.data.numerals import Dialect, find_gaps, mostly_numbers, number_hint, parse_numbers
 from bwcro_jax.data.sheets import ColumnKey
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_ARMS, MAX_LEVELS
 
 
 class Column(NamedTuple):
-    """Finite float64 `values`, or int16 codes into the sorted `levels` of a categorical column."""
+    """Float64 `values` with NaN for gaps, int16 codes into the sorted `levels`, or free text."""
 
     name: ColumnKey
     values: np.ndarray
     levels: tuple[str, ...] | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.values.dtype == object
+
+
+def fold_spelling(level: str) -> str:
+    """A category without its letter case and any final full stop."""
+    return unicodedata.normalize("NFKC", level).casefold().rstrip(".")
 
 
 def listing(option: str, name: ColumnKey) -> str:
@@ -47,10 +56,10 @@ class Cells:
     dialect: Dialect
     key: bool = False
 
-    def infer(self) -> Column:
+    def infer(self, merge: bool = False) -> Column:
         """Numbers if the type says so or half the filled cells look it, and else categories."""
         if pa.types.is_dictionary(self.array.type):
-            return self.categories()
+            return self.categories(merge)
         if is_number_type(self.array.type):
             return self.numbers()
         text = self.text()
@@ -61,7 +70,7 @@ class Cells:
         if mostly_numbers(zip(cells.tolist(), counts.tolist(), strict=True)):
             hint = f". If the column holds categories, set {listing('categorical', self.name)}"
             return self._checked(values, hint)
-        return self._one_spelling_each(self.categories())
+        return self.categories(merge, strict=True)
 
     def text(self) -> pa.ChunkedArray:
         try:
@@ -82,30 +91,64 @@ class Cells:
         text = pc.if_else(pc.equal(text, "false"), "0", text)
         return self._checked(parse_numbers(text, self.dialect))
 
-    def categories(self) -> Column:
+    def free_text(self) -> Column:
+        cells = self.text().to_pylist()
+        texts = ["" if cell == "nan" else unicodedata.normalize("NFC", cell) for cell in cells]
+        return Column(self.name, np.array(texts, object))
+
+    def distinct(self) -> tuple[list[str], np.ndarray]:
+        """The different values in order of appearance, and each row's place among them."""
         text = self.text()
-        distinct = text.unique()
+        cells = text.unique()
         # Spellings that look the same on screen are one value.
-        spelt = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in distinct.tolist()]
-        levels, codes = np.unique(np.array(spelt, object), return_inverse=True)
+        spelt = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells.tolist()]
+        places = {level: place for place, level in enumerate(dict.fromkeys(spelt))}
+        codes = np.array([places[level] for level in spelt])[pc.index_in(text, cells).to_numpy()]
+        if self.key and "" in places:
+            raise InputError(
+                f"{self._place(int(np.argmax(codes == places[''])))} is empty. Correct it"
+            )
+        return list(places), codes
+
+    def categories(self, merge: bool = False, strict: bool = False) -> Column:
+        """Two spellings of one value are merged, or refused if `strict`, or else kept apart."""
+        levels, codes = self.distinct()
         limit = MAX_ARMS if self.key else MAX_LEVELS
         if len(levels) > limit:
-            fix = "" if self.key else f": set {listing('drop', self.name)}"
+            fix = f": set {listing('drop', self.name)}, or for text, {listing('text', self.name)}"
             raise InputError(
                 f"column {self.name!r} has over {limit:,} different values, such as "
-                f"{spelt[0][:40]!r} ({self.where(0)}). It looks like an ID, a date or free "
-                f"text{fix}"
+                f"{levels[0][:40]!r} ({self.where(0)}). It looks like an ID, a date or free text"
+                + ("" if self.key else fix)
             )
-        values = codes.astype(np.int16)[pc.index_in(text, distinct).to_numpy()]
-        if self.key and levels[0] == "":
-            raise InputError(f"{self._place(int(values.argmin()))} is empty. Correct it")
-        return Column(self.name, values, tuple(levels))
+        if merge or strict:
+            levels, codes = self.one_spelling_each(levels, codes, merge)
+        ordered, ranks = np.unique(np.array(levels, object), return_inverse=True)
+        return Column(self.name, ranks.astype(np.int16)[codes], tuple(ordered))
+
+    def one_spelling_each(
+        self, levels: Sequence[str], codes: np.ndarray, merge: bool
+    ) -> tuple[list[str], np.ndarray]:
+        """Merge each value's spellings into its first, or refuse the second."""
+        first: dict[str, str] = {}
+        for code, level in enumerate(levels):
+            other = first.setdefault(fold_spelling(level), level)
+            if other != level and not merge:
+                raise InputError(
+                    f"{self._place(int(np.argmax(codes == code)))}: {level!r} and {other!r} look "
+                    "like two spellings of one value. Merge them with merge_spellings = true, or "
+                    f"keep them apart with {listing('categorical', self.name)}"
+                )
+        places = {folded: place for place, folded in enumerate(first)}
+        return list(first.values()), np.array([places[fold_spelling(one)] for one in levels])[codes]
 
     def _checked(self, values: np.ndarray, hint: str = "") -> Column:
-        finite = np.isfinite(values)
-        if finite.all():
+        wrong = ~np.isfinite(values)
+        if wrong.any() and not self.key:
+            wrong &= ~find_gaps(self.text())
+        if not wrong.any():
             return Column(self.name, values)
-        row = int(finite.argmin())
+        row = int(wrong.argmax())
         cell = self.text()[row].as_py()
         fix = "Correct it" + ("" if self.key else f", or set {listing('drop', self.name)}")
         if options := number_hint(cell, self.dialect):
@@ -113,21 +156,6 @@ class Cells:
         if not cell:
             raise InputError(f"{self._place(row)} is empty. {fix}")
         raise InputError(f"{self._place(row)}: {cell[:40]!r} is not a finite number. {fix}{hint}")
-
-    def _one_spelling_each(self, column: Column) -> Column:
-        assert column.levels is not None
-        spellings: dict[str, str] = {}
-        for row in np.sort(np.unique(column.values, return_index=True)[1]):
-            level = column.levels[column.values[row]]
-            folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
-            other = spellings.setdefault(folded, level)
-            if other != level:
-                raise InputError(
-                    f"{self._place(row)}: {level!r} and {other!r} look like two spellings of one "
-                    f"value. Correct one, or keep them apart with "
-                    + listing("categorical", self.name)
-                )
-        return column
 
     def _place(self, row: int) -> str:
         return f"{self.where(row)}, column {self.name!r}"

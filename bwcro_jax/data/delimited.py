@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from bwcro_jax.data.files import open_lines
-from bwcro_jax.data.numerals import Dialect, looks_like_number, mostly_numbers
+from bwcro_jax.data.numerals import Dialect, is_gap, looks_like_number, mostly_numbers
 from bwcro_jax.data.sheets import ColumnKey, Sheet, check_size
 from bwcro_jax.errors import InputError
 
@@ -113,16 +113,18 @@ def _take_names(path: Path, sample: list[Row], header: bool | None) -> Sequence[
     line, first = sample[0]
     widths = [_filled(cells) for _, cells in sample]
     usual = collections.Counter(reversed(widths)).most_common(1)[0][0]
-    if usual == 1:
+    if usual == 1 and widths[0] == 1:
         raise InputError(
             f"{path} has one column (line {sample[-1][0]} is {sample[-1][1][0][:40]!r}): "
             'set separator, such as " " for spaces'
         )
     start = next(place for place, width in enumerate(widths) if width >= usual)
-    if 0 < start <= _LONGEST_TITLE and (len(first) < usual or 2 * widths[0] <= usual):
+    is_padded_title = 2 * widths[0] <= usual and header is not False
+    if 0 < start <= _LONGEST_TITLE and (len(first) < usual or is_padded_title):
         raise InputError(
             f"{path}, line {line} fills {widths[0]} of the table's {usual} columns. "
             f"If it is a title, set skip_rows = {sample[start][0] - 1}"
+            + ("" if len(first) < usual else ". If it is a row with gaps, set header = false")
         )
     if not (_has_header(path, sample) if header is None else header):
         return range(min(max(widths), len(first)))
@@ -144,10 +146,14 @@ def _has_header(path: Path, rows: Sequence[Row]) -> bool:
     votes: dict[bool, str] = {}
     for position, cell in enumerate(first):
         below = collections.Counter(row[position] for row in others if position < len(row))
-        if cell and mostly_numbers(below.items()):
-            votes.setdefault(not looks_like_number(cell), cell)
-        elif cell and 0 < 2 * len(below) <= below.total():  # categories, which recur
-            votes.setdefault(cell not in below, cell)
+        if mostly_numbers(below.items()):
+            is_name = not looks_like_number(cell)
+        elif 0 < 2 * len(below) <= below.total():  # categories, which recur
+            is_name = cell not in below
+        else:
+            continue
+        if cell and not (is_name and is_gap(cell)):
+            votes.setdefault(is_name, cell)
     # pandas heads unnamed columns 0, 1, 2, ...
     named = [cell for cell in first if cell]
     numbered = len(named) > 2 and any(

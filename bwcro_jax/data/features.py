@@ -1,120 +1,131 @@
-"""Encodes a table's columns as unit-length rows, and its arms as codes to multiply them by."""
+"""Each kind of column as centred features, fitted to a table.
 
+`read` takes a column of new cells, `compact` gives what is small enough to hold for every row, and
+`centred` expands some of that to `[rows, width]` features.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
-from bwcro_jax.data.columns import Column
-from bwcro_jax.data.span import numerical_span, row_batches
-from bwcro_jax.errors import InputError
-from bwcro_jax.limits import MAX_CELLS, MAX_CONTEXT_SIZE, MAX_DIM, MAX_FEATURES
-
-Coding = Literal["contrast", "block"]
-
-# The constant feature, beside others whose mean squared length is 1.
-_INTERCEPT = 0.5
+from bwcro_jax.data.columns import Cells, Column, fold_spelling
+from bwcro_jax.data.numerals import is_gap
+from bwcro_jax.data.text import DEFAULT_WIDTH, Text
 
 
-def _width(column: Column) -> int:
-    return 1 if column.levels is None else len(column.levels)
-
-
-def standardise(values: np.ndarray) -> np.ndarray:
+@dataclasses.dataclass(frozen=True, eq=False)
+class Numbers:
     """Signed log1p, which tames heavy tails, then mean 0 and variance 1. A constant becomes 0.
 
-    >>> standardise(np.array([-3.0, 0.0, 3.0])).round(3).tolist()
-    [-1.225, 0.0, 1.225]
+    A gap takes the mean. If the table had any, their share is `gaps`, and a feature flags them.
+
+    >>> values = np.array([-3.0, 0.0, np.nan, 3.0])
+    >>> numbers = Numbers.fit(Column("x", values))
+    >>> numbers.centred(numbers.compact(values)).T.round(3).tolist()
+    [[-1.225, 0.0, 0.0, 1.225], [-0.25, -0.25, 0.75, -0.25]]
     """
-    logs = np.sign(values) * np.log1p(np.abs(values))
-    spread = np.ptp(logs)
-    if spread == 0:
-        return np.zeros(len(logs))
-    centred = (logs - logs.mean()) / spread  # so that tiny values do not underflow when squared
-    return centred / centred.std()
+
+    name: str
+    mean: float = 0.0
+    spread: float = 0.0
+    deviation: float = 0.0
+    gaps: float = 0.0
+
+    @staticmethod
+    def fit(column: Column) -> "Numbers":
+        missing = np.isnan(column.values)
+        logs, name, gaps = _logs(column.values[~missing]), str(column.name), float(missing.mean())
+        if logs.size == 0 or np.ptp(logs) == 0:
+            return Numbers(name, gaps=gaps)
+        mean, spread = float(logs.mean()), float(np.ptp(logs))
+        # In units of the spread, so that tiny values do not underflow when squared.
+        return Numbers(name, mean, spread, float(((logs - mean) / spread).std()), gaps)
+
+    @property
+    def width(self) -> int:
+        return 2 if self.gaps else 1
+
+    def read(self, cells: Cells) -> np.ndarray:
+        return cells.numbers().values
+
+    def compact(self, values: np.ndarray) -> np.ndarray:
+        if self.spread == 0:
+            return (0 * values).astype(np.float32) + 0
+        return ((_logs(values) - self.mean) / self.spread / self.deviation).astype(np.float32)
+
+    def centred(self, compact: np.ndarray) -> np.ndarray:
+        missing = np.isnan(compact)
+        features = [np.where(missing, 0, compact), missing - self.gaps]
+        return np.stack(features[: self.width], axis=1, dtype=float)
 
 
-def principal_scores(columns: Sequence[Column], rows: int, most: int | None) -> np.ndarray:
-    """Standardised numbers and centred one-hot categories, on up to `most` principal axes.
+def _logs(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values))
 
-    The `[rows, rank]` result is scaled so that its rows' mean squared length is 1.
-    """
-    width = sum(map(_width, columns))
-    if width > MAX_FEATURES:
-        widest = max(columns, key=_width)
-        raise InputError(
-            f"one-hot coding gives {width:,} features; the limit is {MAX_FEATURES:,}. "
-            f"Use drop: column {widest.name!r} alone gives {_width(widest):,}"
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Categories:
+    """One-hot columns less their `shares`. An unseen category is the average one: all zeros."""
+
+    name: str
+    levels: tuple[str, ...]
+    shares: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    def read(self, cells: Cells) -> np.ndarray:
+        spelt, codes = cells.distinct()
+        exact, loose = self._codes
+        known = [exact.get(level, loose.get(_loosely(level), -1)) for level in spelt]
+        return np.array(known, np.int16)[codes]
+
+    def compact(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
+    def centred(self, compact: np.ndarray) -> np.ndarray:
+        codes = compact[:, None]
+        return np.where(codes < 0, 0, (codes == np.arange(self.width)) - self.shares)
+
+    @functools.cached_property
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By a level's own spelling, and by its loose one where no other level shares that."""
+        loose = list(map(_loosely, self.levels))
+        counts = collections.Counter(loose)
+        return (
+            {level: code for code, level in enumerate(self.levels)},
+            {level: code for code, level in enumerate(loose) if counts[level] == 1},
         )
-    if not columns:
-        return np.zeros((rows, 0), np.float32)
-    stored = [
-        standardise(values).astype(np.float32) if levels is None else values
-        for _, values, levels in columns
-    ]
-    shares = [
-        None if levels is None else np.bincount(values) / rows for _, values, levels in columns
-    ]
-
-    def centred(batch: slice) -> np.ndarray:
-        blocks = [
-            values[batch, None]
-            if share is None
-            else (values[batch, None] == np.arange(len(share))) - share
-            for values, share in zip(stored, shares, strict=True)
-        ]
-        return np.concatenate(blocks, axis=1, dtype=float)
-
-    moment = np.zeros((width, width))
-    for batch in row_batches(rows, width):
-        block = centred(batch)
-        moment += block.T @ block / rows
-    axes = numerical_span(moment)[:, :most]
-    if rows * axes.shape[1] > MAX_CELLS:
-        raise InputError(f"the encoded table has over {MAX_CELLS:,} cells: set components")
-    scores = np.empty((rows, axes.shape[1]), np.float32)
-    if axes.size:
-        axes = axes / np.sqrt(np.sum(axes * (moment @ axes)))
-        for batch in row_batches(rows, width):
-            scores[batch] = centred(batch) @ axes
-    return scores
 
 
-def encode_rows(columns: Sequence[Column], rows: int, components: int | None) -> np.ndarray:
-    """`[rows, components]` unit-length rows: a constant, then the leading principal scores."""
-    scores = principal_scores(columns, rows, None if components is None else components - 1)
-    encoded = np.concatenate([np.full((rows, 1), _INTERCEPT, np.float32), scores], axis=1)
-    encoded /= np.sqrt(np.einsum("ij,ij->i", encoded, encoded))[:, None]
-    return encoded
+def _loosely(level: str) -> str:
+    """What survives a trip through a DataFrame, where "TRUE" is True, "07" is 7 and "NA" is NaN."""
+    if is_gap(level):
+        return ""
+    with contextlib.suppress(ValueError):
+        if abs(float(level)) < 2**53:
+            return repr(float(level))
+    return fold_spelling(level)
 
 
-def simplex(arms: int) -> np.ndarray:
-    """`[arms, arms − 1]` unit vectors that are equally far apart and sum to zero.
-
-    >>> simplex(2).tolist()
-    [[-1.0], [1.0]]
-    """
-    arm, axis = np.arange(arms)[:, None], np.arange(1, arms)
-    helmert = np.where(arm == axis, axis, -1.0 * (arm < axis))
-    return helmert * np.sqrt(arms / ((arms - 1) * axis * (axis + 1.0)))
+Feature = Numbers | Categories | Text
 
 
-def arm_codes(arms: int, coding: Coding, components: int) -> np.ndarray:
-    """Each arm's code. Its context is the Kronecker product of that and an encoded row."""
-    width = arms - 1 if coding == "contrast" else arms
-    check_context_size(arms, width, components)
-    return (simplex(arms) if coding == "contrast" else np.eye(arms)).astype(np.float32)
+def fit_features(columns: Sequence[Column], components: int | None) -> tuple[Feature, ...]:
+    # A text column weighs as much as all the columns of numbers and categories together.
+    variance = max(1, sum(not column.is_text for column in columns))
 
+    def fit(column: Column) -> Feature:
+        if column.is_text:
+            return Text.fit(column, components or DEFAULT_WIDTH, variance)
+        if column.levels is None:
+            return Numbers.fit(column)
+        shares = np.bincount(column.values) / len(column.values)
+        return Categories(str(column.name), column.levels, shares)
 
-def check_context_size(arms: int, width: int, components: int) -> None:
-    largest = min(MAX_DIM, MAX_CONTEXT_SIZE // arms)
-    if width * components > largest:
-        fix = (
-            f"set components = {largest // width} or fewer"
-            if width <= largest
-            else "use fewer arms"
-        )
-        raise InputError(
-            f"{arms:,} arms and {components:,} features give contexts of length "
-            f"{width * components:,}; the limit is {largest:,}: {fix}"
-        )
+    return tuple(map(fit, columns))

@@ -1,28 +1,71 @@
 """Reads a table file in whichever format it has."""
 
+import io
 import itertools
-from collections.abc import Callable
+import re
+import typing
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
+import arff
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bwcro_jax.data.delimited import read_delimited
-from bwcro_jax.data.files import open_bytes
+from bwcro_jax.data.files import open_bytes, open_lines
 from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.sheets import ColumnKey, Sheet, check_size
-from bwcro_jax.errors import InputError
+from bwcro_jax.errors import InputError, unknown
 
+Format = Literal["csv", "parquet", "arff", "libsvm"]
+
+_EXTENSIONS: dict[str, Format] = {
+    ".parquet": "parquet",
+    ".arff": "arff",
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
+    ".svmlight": "libsvm",
+}
+_LIBSVM_LINE = re.compile(r"[-+.\d]+(\s+(\d+|qid):[-+.\deE]+)*")
+_CLOCK_TIME = re.compile(r"\d\d?:[0-5]\d")
+_OPENING_LINES = 500
 _ROWS_PER_BATCH = 65_536
 
 
-def read_file(
-    path: Path, dialect: Dialect, max_rows: int | None, wanted: Callable[[ColumnKey], bool]
-) -> Sheet:
+def find_format(path: Path, given: Format | None, dialect: Dialect) -> Format:
+    """The format given, or the extension's, or the one that the file's start announces."""
+    if given is not None and given not in typing.get_args(Format):
+        raise InputError(unknown("format", given, typing.get_args(Format)))
+    if named := given or _EXTENSIONS.get(Path(path.name.lower().removesuffix(".gz")).suffix):
+        return named
     with open_bytes(path) as stream:
-        is_parquet = stream.read(4) == b"PAR1" or path.suffix == ".parquet"
-    if is_parquet:
+        if stream.read(4) == b"PAR1":
+            return "parquet"
+    # LIBSVM's own data sets have no extension, and as CSV each `index:value` would be a category.
+    with open_lines(path, dialect.encoding) as lines:
+        opening = itertools.islice(lines, dialect.skip_rows, dialect.skip_rows + _OPENING_LINES)
+        said = [text for line in opening if (text := re.split("[#%]", line)[0].strip())]
+    if said and said[0].lower().startswith("@relation"):
+        return "arff"
+    pairs = (pair for line in said for pair in line.split()[1:])
+    if all(map(_LIBSVM_LINE.fullmatch, said)) and not all(map(_CLOCK_TIME.fullmatch, pairs)):
+        return "libsvm"
+    return "csv"
+
+
+def read_file(
+    path: Path,
+    format: Format,
+    dialect: Dialect,
+    max_rows: int | None,
+    wanted: Callable[[ColumnKey], bool],
+) -> Sheet:
+    if format == "parquet":
         return _read_parquet(path, max_rows)
+    if format == "arff":
+        return _read_arff(path, dialect, max_rows)
     return read_delimited(path, dialect, max_rows, wanted)
 
 
@@ -42,3 +85,62 @@ def _read_parquet(path: Path, max_rows: int | None) -> Sheet:
     table = table.drop_columns([name for name in table.column_names if name in index])
     names = [name.strip() for name in table.column_names]
     return Sheet(str(path), names, table.columns, range(rows))
+
+
+def _read_arff(path: Path, dialect: Dialect, max_rows: int | None) -> Sheet:
+    # SciPy's reader refuses strings, sparse rows and accents, and drops a row's surplus values.
+    with open_lines(path, dialect.encoding) as lines:
+        text = [line.strip().expandtabs(1) for line in lines]
+    text[: dialect.skip_rows] = [""] * min(dialect.skip_rows, len(text))
+    filled = [number for number, line in enumerate(text, 1) if line[:1] not in ("", "%")]
+    # A sparse row is short in the file, and whole in memory.
+    width = sum(line.lower().startswith("@attribute") for line in text)
+    check_size(str(path), len(filled) - width, width)
+    try:
+        content = arff.load(iter(text))
+    except arff.ArffException as error:
+        cause = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
+        shown = text[error.line - 1][:60] if text else ""
+        raise InputError(f"{path}, line {error.line} is not ARFF ({cause}): {shown!r}") from None
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path} is not an ARFF file ({error})") from None
+    rows, columns = content["data"][:max_rows], []
+    for position, (_, kind) in enumerate(content["attributes"]):
+        cells = [row[position] for row in rows]
+        if kind in ("NUMERIC", "REAL", "INTEGER") and not any(isinstance(c, str) for c in cells):
+            columns.append(pa.chunked_array([np.array(cells, float)]))
+        else:
+            words = [None if cell is None else str(cell) for cell in cells]
+            column = pa.chunked_array([words], pa.string())
+            columns.append(column.dictionary_encode() if isinstance(kind, list) else column)
+    names = [name.strip() for name, _ in content["attributes"]]
+    lines_of_rows = filled[len(filled) - len(content["data"]) :][:max_rows]
+    return Sheet(str(path), names, columns, lines_of_rows, "line")
+
+
+def read_libsvm(paths: Sequence[Path], dialect: Dialect) -> list[Sheet]:
+    """The class comes first, and then each index that any of the files uses, as its name."""
+    try:
+        from sklearn.datasets import load_svmlight_file
+    except ImportError:
+        raise InputError('LIBSVM files need scikit-learn: pip install "bwcro_jax[text]"') from None
+    loaded = []
+    for path in paths:
+        with open_lines(path, dialect.encoding) as lines:
+            content = "".join(itertools.islice(lines, dialect.skip_rows, None)).encode()
+        try:
+            loaded.append(load_svmlight_file(io.BytesIO(content), zero_based=True))
+        except (ValueError, OverflowError) as error:
+            raise InputError(
+                f"{path} is not in LIBSVM format, whose lines read '1 3:0.5 7:2' ({error})"
+            ) from None
+    used = np.unique(np.concatenate([features.indices for features, _ in loaded]))
+    check_size(str(paths[0]), sum(len(classes) for _, classes in loaded), len(used) + 1)
+    sheets = []
+    for path, (features, classes) in zip(paths, loaded, strict=True):
+        entries, dense = features.tocoo(), np.zeros((len(used), len(classes)))
+        dense[np.searchsorted(used, entries.col), entries.row] = entries.data
+        columns = [pa.chunked_array([values]) for values in (classes, *dense)]
+        names = ["class", *map(str, used)]
+        sheets.append(Sheet(str(path), names, columns, range(len(classes)), sparse=True))
+    return sheets

@@ -25,7 +25,11 @@ def _arrow(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
         return pa.array(numbers.astype(f"={numbers.dtype.kind}8"))  # Arrow needs native byte order
-    cells = [str(cell).encode(errors="backslashreplace") for cell in column]
+    words = (
+        cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+        for cell in column
+    )
+    cells = [word.encode(errors="backslashreplace") for word in words]
     text = pa.array(cells, pa.string(), mask=column.isna().to_numpy())
     return text.dictionary_encode() if isinstance(column.dtype, pd.CategoricalDtype) else text
 

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bwcro_jax.data.features import encode_rows
+from bwcro_jax.data.encoder import Encoder, encode_table
 from bwcro_jax.data.files import Report
 from bwcro_jax.data.sheets import ColumnKey
-from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
+from bwcro_jax.data.sources import TableInput
+from bwcro_jax.data.tables import Role, as_arms, read_table
 from bwcro_jax.errors import InputError
 
 
@@ -18,6 +19,7 @@ class Labelled(NamedTuple):
     labels: np.ndarray
     classes: tuple[str, ...]
     report: Report
+    encoder: Encoder
 
 
 def read_labelled(given: TableInput, label: ColumnKey, components: int | None = None) -> Labelled:
@@ -25,7 +27,7 @@ def read_labelled(given: TableInput, label: ColumnKey, components: int | None = 
     labels, classes = as_arms(table.roles["label"], "label")
     if not table.features:
         raise InputError("the table has no feature columns beside its label")
-    rows = encode_rows(table.features, len(labels), components)
+    rows, encoder = encode_table(table, components)
     report = {
         "rows": len(labels),
         "label": table.roles["label"].name,
@@ -33,4 +35,4 @@ def read_labelled(given: TableInput, label: ColumnKey, components: int | None = 
         "class_counts": np.bincount(labels).tolist(),
         "rank": rows.shape[1],
     }
-    return Labelled(rows, labels, classes, report | table.report)
+    return Labelled(rows, labels, classes, report | table.report, encoder)

@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import bdtr, chdtrc, gammaln
 
+from bwcro_jax.data.codes import Coding, arm_codes
 from bwcro_jax.data.columns import Column
-from bwcro_jax.data.features import Coding, arm_codes, encode_rows
+from bwcro_jax.data.encoder import encode_table
 from bwcro_jax.data.files import Report
 from bwcro_jax.data.sheets import ColumnKey
-from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
+from bwcro_jax.data.sources import TableInput
+from bwcro_jax.data.tables import Role, as_arms, read_table
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_MAGNITUDE
 
@@ -17,8 +19,10 @@ _PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore")
 _NOT_UNIFORM = "Replay is unbiased only on a log of uniformly random actions"
 # A propensity may be rounded to two digits, such as 0.17 for 1/6.
 _ROUNDING = 1.05
-# The chance that a uniform log is refused for its action counts.
+# The chance that a uniform log is refused by one of the tests.
 _FALSE_ALARM = 1e-9
+# Real logs repeat an action more often than chance, so only runs this many times as long count.
+_LONG_RUNS = 4
 
 
 class TableLog(NamedTuple):
@@ -67,7 +71,7 @@ def read_log(
         )
     rows, codes = no_contexts(len(actions), len(names))
     if table.features:
-        rows = encode_rows(table.features, len(actions), components)
+        rows, _ = encode_table(table, components)
         codes = arm_codes(len(names), coding, rows.shape[1])
     report = {"events": len(actions), "actions": list(names), "skipped": {}} | table.report
     return TableLog(rows, codes, actions, rewards.astype(np.float32), report)
@@ -102,3 +106,27 @@ def check_counts(actions: np.ndarray, names: tuple[str, ...]) -> None:
             f"{counts.max():,} times and {names[counts.argmin()]!r} {counts.min():,}. "
             + _NOT_UNIFORM
         )
+
+
+def in_replay_order(log: TableLog, shuffle: bool) -> TableLog:
+    """The log in one fixed random order, or as it stands if it was not sorted or grouped."""
+    actions, rewards, events = log.actions, log.rewards, len(log.actions)
+    if shuffle:
+        # NumPy keeps this generator's stream the same from release to release.
+        order = np.random.RandomState(0).permutation(events)
+        return log._replace(rows=log.rows[order], actions=actions[order], rewards=rewards[order])
+    fix = "Replay needs the events in their own order, or in a random one: set shuffle = true"
+    changes = int(np.sum(actions[1:] != actions[:-1]))
+    chance = 1 - float(np.sum(np.square(np.bincount(actions) / events)))
+    expected = chance * (events - 1)
+    if changes < expected / _LONG_RUNS and bdtr(changes, events - 1, chance) < _FALSE_ALARM:
+        raise InputError(
+            f"the log is sorted or grouped by action: the action changes {changes:,} times, "
+            f"where chance gives {expected:,.0f}. {fix}"
+        )
+    if np.all(rewards[1:] >= rewards[:-1]) or np.all(rewards[1:] <= rewards[:-1]):
+        counts = np.unique(rewards, return_counts=True)[1]
+        log_chance = np.log(2) + gammaln(counts + 1).sum() - gammaln(events + 1)
+        if log_chance < np.log(_FALSE_ALARM):
+            raise InputError(f"the log is sorted by reward. {fix}")
+    return log

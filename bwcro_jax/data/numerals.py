@@ -16,9 +16,8 @@ _NUMBER_LIKE = re.compile(
     rf"{_SIGN}{_UNIT}\s?{_SIGN}[.,]?\d[\d.,'’_\s]*([eE][-+]?\d{{1,3}})?{_UNIT}[-)]?"
     r"(\s[^\W\d]{1,3})?"
 )
-_NO_NUMBER = frozenset(
-    ["", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"]
-)
+_GAPS = ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "nan", "null", "none")
+_NO_NUMBER = frozenset([*_GAPS, "inf", "-inf"])
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -42,6 +41,14 @@ class Dialect:
         thousands = self.thousands
         if thousands is not None and (len(thousands) != 1 or thousands in f"{self.decimal}+-e"):
             raise InputError(f"thousands must be one character other than decimal: {thousands!r}")
+
+
+def is_gap(cell: str) -> bool:
+    return cell.lower() in _GAPS
+
+
+def find_gaps(cells: pa.ChunkedArray) -> np.ndarray:
+    return pc.is_in(pc.ascii_lower(cells), pa.array(_GAPS)).to_numpy()
 
 
 def looks_like_number(cell: str) -> bool:

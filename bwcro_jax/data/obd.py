@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from bwcro_jax.data.codes import check_context_size
 from bwcro_jax.data.columns import Column
-from bwcro_jax.data.features import check_context_size, encode_rows, principal_scores
+from bwcro_jax.data.encoder import encode_table, principal_scores
 from bwcro_jax.data.files import Locations, find_files
 from bwcro_jax.data.logs import TableLog, check_counts, check_propensities, no_contexts
 from bwcro_jax.data.numerals import Dialect
-from bwcro_jax.data.tables import Role, Table, TableInput, as_arms, read_table
+from bwcro_jax.data.sources import TableInput
+from bwcro_jax.data.tables import Role, Table, as_arms, read_table
 from bwcro_jax.errors import InputError
 
 OTHER_POSITION = "other position"
@@ -55,7 +57,7 @@ def read_obd(
     digests = table.report["sha256"]
     if items is not None:
         components = components or DEFAULT_COMPONENTS
-        rows = encode_rows(table.features, len(actions), components)
+        rows, _ = encode_table(table, components)
         codes = _item_codes(items, components)
         check_context_size(len(names), codes.shape[1], rows.shape[1])
         digests = digests | items.report["sha256"]
@@ -65,6 +67,7 @@ def read_obd(
         "events": len(actions) - skipped,
         "actions": list(names),
         "skipped": {OTHER_POSITION: skipped} if skipped else {},
+        "missing": table.report["missing"] | ({} if items is None else items.report["missing"]),
         "sha256": digests,
     }
     if skipped:
@@ -105,7 +108,7 @@ def _actions(shown: Column, items: Table | None) -> tuple[np.ndarray, tuple[str,
 
 def _item_codes(items: Table, components: int) -> np.ndarray:
     ids = items.roles["item_id"].values
-    scores = principal_scores(items.features, len(ids), components)[np.argsort(ids)]
+    scores = principal_scores(items, components)[np.argsort(ids)]
     return scores / np.linalg.norm(scores, axis=1).max() if scores.size else scores
 
 

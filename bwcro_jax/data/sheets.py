@@ -24,6 +24,7 @@ class Sheet:
         columns: the cells.
         rows: the number by which the user knows each row.
         unit: what those numbers count, "line" or "row".
+        sparse: whether its format leaves out zeros, and puts the class first, as LIBSVM does.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Sheet:
     columns: Sequence[pa.ChunkedArray]
     rows: Sequence[int]
     unit: str = "row"
+    sparse: bool = False
 
     def __post_init__(self) -> None:
         for name, count in collections.Counter(self.names).items():

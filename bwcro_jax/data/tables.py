@@ -1,7 +1,5 @@
 """Reads a table, from files or from memory, into typed columns."""
 
-import dataclasses
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -9,31 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bwcro_jax.data.columns import Cells, Column, is_number_type, listing
-from bwcro_jax.data.files import Locations, Report, find_files, fingerprints
-from bwcro_jax.data.formats import read_file
-from bwcro_jax.data.frames import InMemory, as_frame, frame_digest, frame_sheet
-from bwcro_jax.data.numerals import Dialect
-from bwcro_jax.data.sheets import ColumnKey, Sheet, check_size, fold
+from bwcro_jax.data.columns import Column, listing
+from bwcro_jax.data.files import Report
+from bwcro_jax.data.raw_rows import Layout
+from bwcro_jax.data.sheets import ColumnKey, Sheet, fold
+from bwcro_jax.data.sources import TableInput, joined_cells, read_sheets
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_ARMS
 
 # What pandas calls an index that it saved as text, and calls it again after a round trip.
 _INDEX_NAMES = ("", "Unnamed: 0")
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|index|row))|.*[a-z](Id|ID)")
+ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|index|row))|.*[a-z](Id|ID)")
 # With fewer rows than this, values may all differ by chance.
-_FEWEST_IDS = 20
-
-
-@dataclasses.dataclass(frozen=True)
-class TableInput:
-    """A table at `path` or in memory as `table`, and how to read it."""
-
-    path: Locations | None = None
-    table: InMemory | None = None
-    dialect: Dialect = dataclasses.field(default_factory=Dialect)
-    categorical: Sequence[ColumnKey] = ()
-    drop: Sequence[ColumnKey] = ()
+FEWEST_IDS = 20
 
 
 class Role(NamedTuple):
@@ -49,6 +35,8 @@ class Table(NamedTuple):
 
     roles: dict[str, Column]
     features: list[Column]
+    rows: int
+    layout: Layout
     report: Report
 
 
@@ -63,15 +51,15 @@ def read_table(
         given, max_rows, lambda name: fold(name) in roles or is_feature(fold(name))
     )
     first = sheets[0]
-    role_at = _find_roles(first, roles)
+    if first.sparse and roles.get("label") == Role(-1):
+        roles = {**roles, "label": Role(0)}
+    role_at = find_roles(first, roles)
+    dropped = find_dropped(first, given.drop, role_at)
     categorical = _find_all(first, given.categorical, "categorical")
-    dropped = _find_all(first, given.drop, "drop")
-    for position in dropped & role_at.keys():
-        raise InputError(
-            f"drop lists {first.names[position]!r}, which {role_at[position]} names too"
-        )
-    if first.unit == "line" and first.names[0] in _INDEX_NAMES:
-        dropped.add(0)
+    text = _find_all(first, given.text, "text")
+    for position in text & (dropped | categorical | role_at.keys()):
+        other = role_at.get(position, "drop" if position in dropped else "categorical")
+        raise InputError(f"text lists {first.names[position]!r}, which {other} names too")
     found, features, ignored = {}, [], []
     for position, name in enumerate(first.names):
         option = role_at.get(position)
@@ -81,74 +69,36 @@ def read_table(
         cells = joined_cells(sheets, position, given.dialect, key=option is not None)
         if option is not None and roles[option].numeric:
             column = cells.numbers()
+        elif position in text:
+            column = cells.free_text()
+        elif position in categorical:
+            column = cells.categories(given.merge_spellings)
         else:
-            column = cells.categories() if position in categorical else cells.infer()
-        if option is not None:
+            column = cells.infer(given.merge_spellings)
+            if option is None and not pa.types.is_dictionary(cells.array.type):
+                _refuse_id(first, column)
+        if option is None:
+            features.append(column)
+        else:
             found[option] = column
-            continue
-        declared = position in categorical or pa.types.is_dictionary(cells.array.type)
-        if not declared and _is_id(column):
-            raise InputError(
-                f"{first.name}: column {name!r} differs in nearly every row, like an ID, a date "
-                f"or numbers with units. Set {listing('drop', name)}"
-            )
-        features.append(column)
-    report = {
-        "numeric": [column.name for column in features if column.levels is None],
+    marks = given.dialect.decimal, given.dialect.thousands
+    layout = Layout(tuple(map(str, first.names)), *marks, first.sparse)
+    report = _describe(features) | {"ignored": ignored, "sha256": digests}
+    return Table(found, features, sum(len(sheet.rows) for sheet in sheets), layout, report)
+
+
+def _describe(features: Sequence[Column]) -> Report:
+    numeric = [column for column in features if column.values.dtype == float]
+    gaps = {str(column.name): int(np.isnan(column.values).sum()) for column in numeric}
+    return {
+        "numeric": [column.name for column in numeric],
         "categorical": [column.name for column in features if column.levels is not None],
-        "ignored": ignored,
-        "sha256": digests,
+        "text": [column.name for column in features if column.is_text],
+        "missing": {name: count for name, count in gaps.items() if count},
     }
-    return Table(found, features, report)
 
 
-def read_sheets(
-    given: TableInput, max_rows: int | None, wanted: Callable[[ColumnKey], bool]
-) -> tuple[list[Sheet], dict[str, str]]:
-    """The table's files, or its frame, and the SHA-256 of each."""
-    if given.path is None and given.table is not None:
-        frame = as_frame(given.table, "table")
-        sheets, digests = [frame_sheet(frame.iloc[:max_rows])], {"table": frame_digest(frame)}
-    elif given.path is not None and given.table is None:
-        sheets, rows, files = [], 0, find_files(given.path)
-        for file in files:
-            sheet = read_file(file, given.dialect, max_rows and max_rows - rows, wanted)
-            sheets.append(sheet)
-            if list(map(fold, sheet.names)) != list(map(fold, sheets[0].names)):
-                raise InputError(f"{sheet.name} and {sheets[0].name} have different columns")
-            rows += len(sheet.rows)
-            check_size(sheet.name, rows, sum(map(wanted, sheet.names)))
-            if rows == max_rows:
-                break
-        digests = fingerprints(files[: len(sheets)])
-    else:
-        raise InputError("give the data either as path or in memory")
-    filled = [sheet for sheet in sheets if sheet.rows]
-    if not filled:
-        raise InputError(f"{sheets[0].name} has no rows of data")
-    return filled, digests
-
-
-def joined_cells(sheets: Sequence[Sheet], position: int, dialect: Dialect, key: bool) -> Cells:
-    """One column of all the sheets, end to end."""
-    chunks = [chunk for sheet in sheets for chunk in sheet.columns[position].chunks]
-    kinds = {chunk.type for chunk in chunks}
-    if len(kinds) > 1:
-        common = pa.float64() if all(map(is_number_type, kinds)) else pa.string()
-        chunks = [chunk.cast(common, safe=False) for chunk in chunks]
-    where = functools.partial(_where, sheets)
-    return Cells(sheets[0].names[position], pa.chunked_array(chunks), where, dialect, key)
-
-
-def _where(sheets: Sequence[Sheet], row: int) -> str:
-    for sheet in sheets:
-        if row < len(sheet.rows):
-            break
-        row -= len(sheet.rows)
-    return f"{sheet.name}, {sheet.unit} {sheet.rows[row]}"
-
-
-def _find_roles(sheet: Sheet, roles: Mapping[str, Role]) -> dict[int, str]:
+def find_roles(sheet: Sheet, roles: Mapping[str, Role]) -> dict[int, str]:
     role_at: dict[int, str] = {}
     for option, role in roles.items():
         usual = [position for name in role.optional for position in sheet.matches(name)]
@@ -158,20 +108,33 @@ def _find_roles(sheet: Sheet, roles: Mapping[str, Role]) -> dict[int, str]:
     return role_at
 
 
+def find_dropped(sheet: Sheet, drop: Sequence[ColumnKey], role_at: Mapping[int, str]) -> set[int]:
+    dropped = _find_all(sheet, drop, "drop")
+    for position in dropped & role_at.keys():
+        name = sheet.names[position]
+        raise InputError(f"drop lists {name!r}, which {role_at[position]} names too")
+    has_index = sheet.unit == "line" and sheet.names[0] in _INDEX_NAMES
+    return dropped | {0} if has_index else dropped
+
+
 def _find_all(sheet: Sheet, keys: Sequence[ColumnKey], option: str) -> set[int]:
     return {sheet.find(key, option) for key in ([keys] if isinstance(keys, str | int) else keys)}
 
 
-def _is_id(column: Column) -> bool:
-    """A row's ID teaches nothing, or in a sorted file gives the label away."""
-    rows = len(column.values)
-    if rows < _FEWEST_IDS:
-        return False
-    if column.levels is not None:
-        return len(column.levels) > 0.9 * rows
-    if not _ID_NAME.fullmatch(str(column.name)) or np.any(column.values % 1):
-        return False
-    return len(np.unique(column.values)) == rows
+def _refuse_id(sheet: Sheet, column: Column) -> None:
+    """A row's ID teaches nothing, or in a sorted file gives the class away."""
+    name, values, levels = column
+    if levels is not None:
+        is_id = len(levels) > 0.9 * len(values)
+    else:
+        is_named = ID_NAME.fullmatch(str(name)) is not None
+        is_id = is_named and not np.any(values % 1) and len(np.unique(values)) == len(values)
+    if is_id and len(values) >= FEWEST_IDS:
+        raise InputError(
+            f"{sheet.name}: column {name!r} differs in nearly every row, like an ID, a date or "
+            f"numbers with units. Set {listing('drop', name)}"
+            + (f", or for free text, {listing('text', name)}" if levels else "")
+        )
 
 
 def as_arms(column: Column, option: str) -> tuple[np.ndarray, tuple[str, ...]]:

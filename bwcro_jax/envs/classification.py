@@ -1,7 +1,7 @@
 """A labelled table as a bandit: the arms are its classes, and a label is a paid check."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,7 +9,9 @@ import numpy as np
 from jax import Array
 
 from bwcro_jax.core import Env, InputError, Problem, Round, static
-from bwcro_jax.data.features import arm_codes
+from bwcro_jax.data.codes import arm_codes
+from bwcro_jax.data.encoder import Encoder
+from bwcro_jax.data.formats import Format
 from bwcro_jax.data.frames import InMemory, join_labels
 from bwcro_jax.data.labelled import read_labelled
 from bwcro_jax.data.span import row_batches
@@ -33,9 +35,13 @@ class Classification(DataEnv):
     label: str | int = static(-1)
     features: InMemory | None = static(None)
     labels: InMemory | None = static(None)
+    format: Format | None = static(None)
+    text: Sequence[str | int] | str | int = static(())
 
     def load(self) -> "LabelledRows":
-        given = self.table_input(self.label)
+        text = [self.text] if isinstance(self.text, str | int) else self.text
+        given = self.table_input(self.label, *text)
+        given = dataclasses.replace(given, text=text, format=self.format)
         if self.features is not None or self.labels is not None:
             if self.features is None or self.labels is None:
                 raise InputError("features and labels go together; a column is named by label")
@@ -50,7 +56,7 @@ class Classification(DataEnv):
             labels=data.labels,
             codes=codes,
             baseline=1 / arms if self.coding == "contrast" else 0.0,
-            facts=Facts(data.report | {"dim": codes.shape[1] * components}),
+            facts=Facts(data.report | {"dim": codes.shape[1] * components}, data.encoder),
         )
 
 
@@ -69,6 +75,12 @@ class LabelledRows(Env):
 
     def report(self) -> dict[str, Any]:
         return self.facts.report()
+
+    @property
+    def encoder(self) -> Encoder:
+        """What turned the table's rows into `rows`, and can do the same for new ones."""
+        assert self.facts.encoder is not None
+        return self.facts.encoder
 
     @property
     def draws(self) -> int:

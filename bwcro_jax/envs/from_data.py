@@ -11,16 +11,17 @@ from annotated_types import Interval
 from jax import Array
 
 from bwcro_jax.core import Env, Problem, static
-from bwcro_jax.data.features import Coding
+from bwcro_jax.data.codes import Coding
+from bwcro_jax.data.encoder import Encoder
 from bwcro_jax.data.files import Report
 from bwcro_jax.data.frames import InMemory
 from bwcro_jax.data.numerals import Dialect
-from bwcro_jax.data.tables import TableInput
+from bwcro_jax.data.sources import TableInput
 from bwcro_jax.limits import MAX_DIM
 
 
 class DataEnv(Env):
-    """The options of an environment whose `load` reads a table. docs/data.md describes them."""
+    """The options of an environment whose `load` reads a table. docs/reference/data.md has them."""
 
     path: str | Sequence[str] | None = static(None)
     table: InMemory | None = static(None)
@@ -32,6 +33,7 @@ class DataEnv(Env):
     skip_rows: Annotated[int, Interval(ge=0, le=1_000_000_000)] = static(0)
     categorical: Sequence[str | int] = static(())
     drop: Sequence[str | int] = static(())
+    merge_spellings: bool = static(False)
     components: Annotated[int, Interval(ge=1, le=MAX_DIM)] | None = static(None)
     coding: Coding = static("contrast")
 
@@ -52,14 +54,22 @@ class DataEnv(Env):
             encoding=self.encoding,
             skip_rows=self.skip_rows,
         )
-        return TableInput(self.path, self.table, dialect, self.categorical, self.drop)
+        return TableInput(
+            self.path,
+            self.table,
+            dialect,
+            self.categorical,
+            self.drop,
+            merge_spellings=self.merge_spellings,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    """A loaded environment's report. All compare equal, so that none causes a recompile."""
+    """A loaded environment's report and encoder. All compare equal, so none causes a recompile."""
 
     entries: Report = dataclasses.field(compare=False)
+    encoder: Encoder | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def report(self) -> Report:
         return copy.deepcopy(self.entries)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import warnings
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from annotated_types import Interval
 
 from bwcro_jax.core import InputError, static
-from bwcro_jax.data.logs import read_log
+from bwcro_jax.data.files import Report
+from bwcro_jax.data.logs import in_replay_order, read_log
 from bwcro_jax.data.obd import read_obd
 from bwcro_jax.data.r6a import POOL_SIZE, read_r6a
 from bwcro_jax.envs.from_data import DataEnv
@@ -20,8 +21,11 @@ _TEXT = {"header", "separator", "decimal", "thousands", "skip_rows"}
 _COLUMNS = {"action_column", "reward_column", "propensity_column", "categorical", "drop"}
 _OPTIONS = {
     "r6a": _COMMON | {"pool_size"},
-    "obd": _COMMON | _TEXT | {"position", "components"},
-    "table": _COMMON | _TEXT | _COLUMNS | {"table", "components", "coding"},
+    "obd": _COMMON | _TEXT | {"position", "components", "shuffle"},
+    "table": _COMMON
+    | _TEXT
+    | _COLUMNS
+    | {"table", "components", "coding", "shuffle", "merge_spellings"},
 }
 
 
@@ -31,7 +35,8 @@ class Replay(DataEnv):
     `format` is "r6a" (Yahoo; `pool_size`), "obd" (Open Bandit Dataset; `position`) or "table"
     (`action_column`, `reward_column` and any `propensity_column`; other columns are context).
     `path` is a file, a folder, a glob or a list of them, and a DataFrame is given as `table`.
-    `max_events` stops reading early. docs/data.md has the other options.
+    `max_events` stops reading early, and `shuffle` puts a sorted table or Open Bandit log in a
+    random order. docs/reference/data.md has the other options.
 
     >>> log = Replay(table={"action": ["a", "b", "b", "a"], "reward": [0, 1, 1, 1]}).load()
     >>> log.events, log.report()["actions"], log.problem().baseline
@@ -45,6 +50,7 @@ class Replay(DataEnv):
     action_column: str | int = static("action")
     reward_column: str | int = static("reward")
     propensity_column: str | int | None = static(None)
+    shuffle: bool = static(False)
 
     def load(self) -> Log:
         if self.format is None and self.table is None:
@@ -61,7 +67,7 @@ class Replay(DataEnv):
                 coding=self.coding,
                 max_events=self.max_events,
             )
-            return FixedArmLog.of(log)
+            return FixedArmLog.of(in_replay_order(log, self.shuffle))
         if self.path is None:
             raise InputError(f'format = "{self.format}" needs a path')
         if self.format == "obd":
@@ -72,7 +78,7 @@ class Replay(DataEnv):
                 components=self.components,
                 max_events=self.max_events,
             )
-            return FixedArmLog.of(log)
+            return FixedArmLog.of(in_replay_order(log, self.shuffle))
         clicks = read_r6a(self.path, self.pool_size, self.max_events, self.encoding)
         _warn_of_irregular_events(clicks.report)
         return PoolLog.of(clicks)
@@ -88,7 +94,7 @@ class Replay(DataEnv):
                 raise InputError(f'{field.name} does not apply to format = "{format}"')
 
 
-def _warn_of_irregular_events(report: dict[str, Any]) -> None:
+def _warn_of_irregular_events(report: Report) -> None:
     """Other pool sizes are left out by design, and are only counted."""
     causes = [
         f"{reason}: {count:,} (first at {report['first_skipped'][reason]})"

@@ -9,17 +9,25 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bwcro_jax.data.features import simplex, standardise
+from bwcro_jax.data.codes import simplex
+from bwcro_jax.data.columns import Column
+from bwcro_jax.data.features import Numbers
 from bwcro_jax.data.r6a import read_r6a
 from bwcro_jax.data.r6a_generator import write_generated_r6a
 from bwcro_jax.envs import Classification, Replay
 from bwcro_jax.errors import InputError
 
 
+def standardise(values):
+    return Numbers.fit(Column("x", values)).compact(values)
+
+
 def test_standardise_takes_signed_logs_first():
     # The logs are −1, 0, 1 and 4: mean 1, variance 3.5.
     values = np.array([1 - np.e, 0, np.e - 1, np.e**4 - 1])
-    np.testing.assert_allclose(standardise(values), np.array([-2, -1, 0, 3]) / 3.5**0.5, atol=1e-12)
+    np.testing.assert_allclose(
+        standardise(values), np.array([-2, -1, 0, 3]) / 3.5**0.5, rtol=1e-7, atol=1e-12
+    )
     assert standardise(np.full(3, 0.1)).tolist() == [0, 0, 0]
 
 

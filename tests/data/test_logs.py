@@ -8,7 +8,7 @@ import pytest
 
 from bwcro_jax.data.logs import read_log
 from bwcro_jax.data.obd import read_obd
-from bwcro_jax.data.tables import TableInput
+from bwcro_jax.data.sources import TableInput
 from bwcro_jax.errors import InputError
 
 LOG = pd.DataFrame(

@@ -10,7 +10,8 @@ import pytest
 from bwcro_jax.data import delimited, sheets
 from bwcro_jax.data.labelled import read_labelled
 from bwcro_jax.data.numerals import Dialect
-from bwcro_jax.data.tables import Role, TableInput, as_arms, read_table
+from bwcro_jax.data.sources import TableInput
+from bwcro_jax.data.tables import Role, as_arms, read_table
 from bwcro_jax.errors import InputError
 
 CLEAN = """\
@@ -85,8 +86,6 @@ FIXABLE = {
 REFUSED = {
     "typo": (CLEAN.replace("-2.25", "2.2o"), "line 3, column 'size': '2.2o' is not a finite"),
     "typo after empty rows": (CLEAN.replace("\n4,", "\n\n\nfour,"), "line 7, column 'size'"),
-    "blank": (CLEAN.replace("-2.25", ""), "line 3, column 'size' is empty"),
-    "nan": (CLEAN.replace("-2.25", "NaN"), "line 3, column 'size': 'NaN'"),
     "inf": (CLEAN.replace("-2.25", "1e999"), "line 3, column 'size': '1e999'"),
     "percentages": ("a,b\n1%,x\n2%,y\n1%,x\n1%,y\n", "line 2, column 'a': '1%'"),
     "units": ("a,b\n1 kg,x\n2 kg,y\n1 kg,x\n1 kg,y\n", "line 2, column 'a': '1 kg'"),
@@ -162,10 +161,11 @@ def test_big_endian_arrays_keep_their_values():
 
 
 @pytest.mark.parametrize("dtype", [float, "Float64", object])
-def test_a_gap_in_a_frame_is_named(dtype):
+def test_a_gap_in_a_frame_is_counted_in_a_feature_and_named_in_the_class(dtype):
     frame = FRAME.assign(size=pd.array([1, 2, None, 4, 5], dtype))
+    assert read_labelled(TableInput(table=frame), "kind").report["missing"] == {"size": 1}
     with pytest.raises(InputError, match="row 2, column 'size'"):
-        read_labelled(TableInput(table=frame), "kind")
+        read_labelled(TableInput(table=frame), "size")
 
 
 def test_several_files_are_joined_and_fingerprinted(tmp_path):
@@ -234,8 +234,7 @@ def test_batches_agree_on_codes_kinds_and_line_numbers(saved, monkeypatch):
     with pytest.raises(InputError, match="line 2502, column 'x'"):
         read_labelled(saved("\n".join([*lines, "oops,a,1"])), -1)
     late_numbers = ["x,y"] + [f"{'' if row < 1500 else row % 7},{row % 2}" for row in range(2000)]
-    with pytest.raises(InputError, match="line 2, column 'x' is empty"):
-        read_labelled(saved("\n".join(late_numbers)), -1)
+    assert read_labelled(saved("\n".join(late_numbers)), -1).report["missing"] == {"x": 1500}
 
 
 def test_limits(saved, monkeypatch):

@@ -1,0 +1,80 @@
+"""Finds a table's columns in new rows, whichever way they are given."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bwcro_jax.data.columns import Cells
+from bwcro_jax.data.frames import InMemory, as_frame, frame_sheet
+from bwcro_jax.data.numerals import Dialect
+from bwcro_jax.data.sheets import fold
+from bwcro_jax.errors import InputError, unknown
+
+RawRows = str | Mapping[str, object] | Sequence[Mapping[str, object]] | InMemory
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """All of a table's column `names`, and its marks in numbers. In a `sparse` one, absent is 0."""
+
+    names: tuple[str, ...]
+    decimal: str = "."
+    thousands: str | None = None
+    sparse: bool = False
+
+    def cells(self, rows: RawRows, features: Sequence[str], texts: Sequence[str]) -> list[Cells]:
+        """The cells of the columns that are `features`. An absent one is a column of gaps."""
+        sheet = frame_sheet(self._frame(rows, features, texts))
+        if not sheet.rows:
+            raise InputError("there are no rows to encode")
+        found = {name: sheet.matches(name) for name in features}
+        for name, positions in found.items():
+            # A loose match must not take a column that is another feature's by its exact name.
+            if name not in sheet.names:
+                positions[:] = [at for at in positions if sheet.names[at] not in self.names]
+        absent = [name for name in features if len(found[name]) != 1]
+        if absent and not self.sparse:
+            known = set(map(fold, self.names))
+            # Beside an absent column, a strange one is more likely misspelt than spare.
+            for name in sheet.names:
+                if fold(name) not in known:
+                    raise InputError(f"{unknown('column', name, absent)} (the rows lack it)")
+            if len(absent) == len(features):
+                raise InputError(f"the rows have none of the table's features, like {absent[0]!r}")
+        filler = pa.chunked_array([np.full(len(sheet.rows), 0 if self.sparse else np.nan)])
+        dialect = Dialect(decimal=self.decimal, thousands=self.thousands)
+        return [
+            Cells(
+                name,
+                filler if name in absent else sheet.columns[found[name][0]],
+                "row {}".format,
+                dialect,
+            )
+            for name in features
+        ]
+
+    def _frame(self, rows: RawRows, features: Sequence[str], texts: Sequence[str]) -> pd.DataFrame:
+        is_text = isinstance(rows, str)
+        if isinstance(rows, pd.Series) and not any(isinstance(key, str) for key in rows.index):
+            rows = rows.to_numpy()
+        if is_text:
+            if len(texts) != 1 or len(features) != 1:
+                raise InputError(f"give a dict by column name, such as {{{features[0]!r}: ...}}")
+            return pd.DataFrame({texts[0]: [rows]})
+        if isinstance(rows, Mapping | pd.Series) and not any(np.ndim(v) for _, v in rows.items()):
+            return pd.DataFrame([dict(rows.items())])
+        frame = as_frame(rows, "a row")  # type: ignore[arg-type]
+        if isinstance(rows, pd.DataFrame | Mapping) or not isinstance(frame.columns, pd.RangeIndex):
+            return frame
+        if frame.shape[1] == 1 and len(features) > 1:  # a flat list is one row
+            frame = frame.T
+        for names in (features, self.names):
+            if frame.shape[1] == len(names):
+                return frame.set_axis(list(names), axis=1)
+        raise InputError(
+            f"a row without names needs the table's {len(features)} features in order, "
+            f"but has {frame.shape[1]} values"
+        )
