@@ -57,8 +57,9 @@ def read_scores(
             for position in range(len(first.names))
             if position not in dropped and position != at.get("item_column")
         }
-        if "item_column" not in at and 0 in columns and _names_items(columns[0]):
-            del columns[0]
+        leading = min(columns, default=None)
+        if "item_column" not in at and leading is not None and _names_items(columns[leading]):
+            del columns[leading]
         values, names = _wide(list(columns.values()))
         ignored = [name for position, name in enumerate(first.names) if position not in columns]
     rated = ~np.isnan(values)

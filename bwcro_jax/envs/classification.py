@@ -1,8 +1,10 @@
-"""A labelled table as a bandit: the arms are its classes, and a label is a paid check."""
+"""A labelled table as a bandit: the arms are answers, and a label is a paid check."""
 
 import dataclasses
+import hashlib
+import typing
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,20 +13,31 @@ from jax import Array
 from bwcro_jax.core import Env, InputError, Problem, Round, static
 from bwcro_jax.data.codes import arm_codes
 from bwcro_jax.data.encoder import Encoder
+from bwcro_jax.data.files import Report
 from bwcro_jax.data.formats import Format
 from bwcro_jax.data.frames import InMemory, join_labels
-from bwcro_jax.data.labelled import read_labelled
+from bwcro_jax.data.labelled import Labelled, read_labelled
+from bwcro_jax.data.payoffs import read_payoffs
 from bwcro_jax.data.span import row_batches
 from bwcro_jax.envs.from_data import DataEnv, Facts, kronecker, take
+from bwcro_jax.envs.shuffle import shuffle_words, shuffled
+from bwcro_jax.errors import unknown
+
+Order = Literal["sample", "shuffle", "file"]
+Reveals = Literal["reward", "class"]
 
 
 class Classification(DataEnv):
-    """Each step draws a row at random, and pays 1 for naming its class.
+    """Each step shows a row of a table, and pays 1 for naming its class.
 
-    Give a CSV, TSV or Parquet file as `path`, a DataFrame as `table`, or `features` and `labels`
-    as arrays. `label` is the class column's name or position. `components` keeps that many
-    features, a constant and the leading principal components: a context has
-    (classes − 1) · components entries. docs/data.md has the other options.
+    Give a CSV, TSV, Parquet, ARFF or LIBSVM file as `path`, a DataFrame as `table`, or `features`
+    and `labels` as arrays. `label` is the class column's name or position, and `text` lists the
+    columns of free text. `components` keeps that many features, a constant and the leading
+    principal components: a context has (classes − 1) · components entries.
+
+    `reveals` is what a label tells: the answer's "reward", or the true "class". `payoffs` sets
+    other rewards, with a row for each true class and a column for each answer. `order` is "sample"
+    (with replacement), "shuffle" or "file". docs/reference/data.md has the other options.
 
     >>> table = {"size": [1.0, 8.0, 2.0, 9.0], "kind": ["cat", "dog", "cat", "dog"]}
     >>> pets = Classification(table=table, label="kind").load()
@@ -37,8 +50,36 @@ class Classification(DataEnv):
     labels: InMemory | None = static(None)
     format: Format | None = static(None)
     text: Sequence[str | int] | str | int = static(())
+    reveals: Reveals = static("reward")
+    payoffs: InMemory | None = static(None)
+    order: Order = static("sample")
 
     def load(self) -> "LabelledRows":
+        for key, choices in (("reveals", Reveals), ("order", Order)):
+            if getattr(self, key) not in typing.get_args(choices):
+                raise InputError(unknown(key, getattr(self, key), typing.get_args(choices)))
+        data = self._read()
+        arms, report, payoffs = len(data.classes), data.report, None
+        if self.payoffs is not None:
+            payoffs, answers = read_payoffs(self.payoffs, data.classes)
+            # A spec does not record a frame's values, so a resumed sweep compares this.
+            digest = {"payoffs": hashlib.sha256(payoffs.tobytes()).hexdigest()}
+            arms = len(answers)
+            report = report | {"answers": answers, "sha256": report["sha256"] | digest}
+        codes = arm_codes(arms, self.coding, data.rows.shape[1])
+        dim = codes.shape[1] * data.rows.shape[1]
+        told = Problem(arms=arms, dim=dim, reveals=self.reveals)
+        return LabelledRows(
+            rows=data.rows,
+            labels=data.labels,
+            codes=codes,
+            payoffs=payoffs,
+            told=self._with_rewards(told, payoffs, data.labels),
+            order=self.order,
+            facts=Facts(report | {"dim": dim}, data.encoder),
+        )
+
+    def _read(self) -> Labelled:
         text = [self.text] if isinstance(self.text, str | int) else self.text
         given = self.table_input(self.label, *text)
         given = dataclasses.replace(given, text=text, format=self.format)
@@ -48,32 +89,51 @@ class Classification(DataEnv):
             if self.path is not None or self.table is not None or self.label != -1:
                 raise InputError("features and labels replace path, table and label")
             given = dataclasses.replace(given, table=join_labels(self.features, self.labels))
-        data = read_labelled(given, self.label, self.components)
-        arms, components = len(data.classes), data.rows.shape[1]
-        codes = arm_codes(arms, self.coding, components)
-        return LabelledRows(
-            rows=data.rows,
-            labels=data.labels,
-            codes=codes,
-            baseline=1 / arms if self.coding == "contrast" else 0.0,
-            facts=Facts(data.report | {"dim": codes.shape[1] * components}, data.encoder),
+        return read_labelled(given, self.label, self.components)
+
+    def _with_rewards(
+        self, told: Problem, payoffs: np.ndarray | None, classes: np.ndarray
+    ) -> Problem:
+        """Under contrast coding contexts sum to zero, so the baseline is random play's reward."""
+        is_contrast = self.coding == "contrast"
+        if payoffs is None:
+            return dataclasses.replace(told, baseline=1 / told.arms if is_contrast else 0.0)
+        low, high = float(payoffs.min()), float(payoffs.max())
+        kind: Literal["binary", "unit", "real"] = "real"
+        if low >= 0 and high <= 1:
+            kind = "unit" if np.any(payoffs % 1) else "binary"
+        return dataclasses.replace(
+            told,
+            rewards=kind,
+            noise_var=(high - low) ** 2 / 4,
+            weight_bound=high - low,
+            baseline=float(payoffs.mean(axis=1)[classes].mean()) if is_contrast else low,
         )
 
 
 class LabelledRows(Env):
-    """A loaded `Classification`. Rows and codes have length 1, and so has every context."""
+    """A loaded `Classification`. Rows and codes have length 1, and so has every context.
+
+    Attributes:
+        rows: `[rows, components]`.
+        labels: `[rows]` classes.
+        codes: `[arms, width]`.
+        payoffs: `[classes, arms]`, or None for the identity.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
     codes: np.ndarray
-    baseline: float
+    payoffs: np.ndarray | None
+    told: Problem
+    order: Order
     facts: Facts = static()
 
     def problem(self) -> Problem:
-        arms, width = self.codes.shape
-        return Problem(arms=arms, dim=width * self.rows.shape[1], baseline=self.baseline)
+        payoffs = np.eye(self.told.arms, dtype=np.float32) if self.payoffs is None else self.payoffs
+        return dataclasses.replace(self.told, payoffs=payoffs, codes=self.codes)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         return self.facts.report()
 
     @property
@@ -84,18 +144,35 @@ class LabelledRows(Env):
 
     @property
     def draws(self) -> int:
-        return 2
+        return 2 if self.order == "sample" else 0
 
-    def round(self, instance: Any, t: Array, noise: Array) -> Round:
+    def init(self, key: Array, cost: Array, horizon: Array) -> Array | tuple[()]:
+        return shuffle_words(key) if self.order == "shuffle" else ()
+
+    def round(self, instance: Array | tuple[()], t: Array, noise: Array) -> Round:
+        index = self._index(instance, t, noise)
+        truth = take(self.labels, index).astype(jnp.int32)
+        if self.payoffs is None:
+            means = jnp.arange(len(self.codes), dtype=jnp.int32) == truth
+        else:
+            means = take(self.payoffs, truth)
+        return Round(means.astype(float), kronecker(self.codes, take(self.rows, index)))
+
+    def _index(self, instance: Array | tuple[()], t: Array, noise: Array) -> Array:
+        if self.order == "shuffle":
+            return shuffled(jnp.asarray(instance), t - 1, len(self.rows))
+        if self.order == "file":
+            return (t - 1).astype(jnp.uint32) % np.uint32(len(self.rows))
         # One uniform has 23 bits, too few to reach every row of a long table evenly.
         halves = (noise * 2**16).astype(jnp.uint32)
-        index = ((halves[0] << 16) | halves[1]) % np.uint32(len(self.rows))
-        label = take(self.labels, index).astype(jnp.int32)
-        means = jnp.arange(len(self.codes), dtype=jnp.int32) == label
-        return Round(means.astype(float), kronecker(self.codes, take(self.rows, index)))
+        return ((halves[0] << 16) | halves[1]) % np.uint32(len(self.rows))
+
+    def reward(self, mean: Array, noise: Array) -> Array:
+        return mean
 
     def examples(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         rows, labels, codes = map(np.asarray, (self.rows, self.labels, self.codes))
+        payoffs = np.asarray(self.problem().payoffs, np.float32)
         for batch in row_batches(len(rows), codes.shape[1] * rows.shape[1]):
             for arm, code in enumerate(codes):
-                yield np.kron(code, rows[batch]), (labels[batch] == arm).astype(np.float32)
+                yield np.kron(code, rows[batch]), payoffs[labels[batch], arm]

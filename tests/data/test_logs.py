@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bwcro_jax.data.logs import read_log
+from bwcro_jax.data.logs import in_replay_order, read_log
 from bwcro_jax.data.obd import read_obd
 from bwcro_jax.data.sources import TableInput
+from bwcro_jax.envs import Replay
 from bwcro_jax.errors import InputError
 
 LOG = pd.DataFrame(
@@ -66,6 +67,21 @@ def test_generic_refusals(frame, message):
         read_log(TableInput(table=frame))
 
 
+@pytest.mark.parametrize("by", ["action", "reward"])
+def test_a_sorted_log_is_refused_or_shuffled_with_its_rows_whole(by):
+    actions = np.random.default_rng(0).permutation(np.arange(6000) % 3)
+    rewards = np.random.default_rng(1).integers(0, 2, 6000)
+    frame = pd.DataFrame({"x": 2 * actions + rewards, "action": actions, "reward": rewards})
+    frame = frame.sort_values(by, kind="stable")
+    with pytest.raises(InputError, match=f"sorted .*by {by}.*shuffle = true"):
+        Replay(table=frame).load()
+    log = Replay(table=frame, shuffle=True).load()
+    assert np.mean(log.actions[1:] == log.actions[:-1]) == pytest.approx(1 / 3, abs=0.03)
+    ranks = np.unique(log.rows[:, 1], return_inverse=True)[1]
+    np.testing.assert_array_equal(ranks, 2 * log.actions + log.rewards)
+    np.testing.assert_array_equal(np.bincount(ranks), np.bincount(frame.x))
+
+
 @pytest.fixture
 def campaign(tmp_path):
     (tmp_path / "men.csv").write_text(OBD)
@@ -120,3 +136,5 @@ def test_real_obd_equals_its_file(shared, name, arms):
     log = read_obd(folder)
     np.testing.assert_array_equal(np.column_stack([log.actions, log.rewards]), rows)
     assert (log.codes.shape, log.rows.shape) == ((arms, 5), (10_000, 5))
+    # Its actions repeat over twice as often as chance, and yet it is not sorted.
+    assert in_replay_order(log, shuffle=False) is log

@@ -1,0 +1,125 @@
+"""New raw rows, through the encoder that was fitted to a table."""
+
+import io
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from bwcro_jax.data.encoder import Encoder
+from bwcro_jax.envs import Classification
+from bwcro_jax.errors import InputError
+
+RNG = np.random.default_rng(0)
+WORDS = np.array(
+    [["lovely", "thanks", "wonderful", "谢谢你"], ["awful", "idiot", "terrible", "💩"]]
+)
+KINDS = np.arange(60) % 2
+FRAME = pd.DataFrame(
+    {
+        "Age": np.where(RNG.random(60) < 0.2, np.nan, RNG.exponential(30, 60)),
+        "fare": RNG.normal(size=60),
+        "member": RNG.random(60) < 0.5,
+        "city": RNG.choice(["Bern", "New York", None], 60),
+        "post": [" ".join(RNG.choice(WORDS[kind], 3)) for kind in KINDS],
+        "kind": KINDS,
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def env():
+    return Classification(table=FRAME, text=["post"]).load()
+
+
+def test_the_tables_own_rows_come_out_exactly_in_every_form(env):
+    records = FRAME.drop(columns="kind").to_dict("records")
+    shuffled = FRAME.iloc[:, ::-1].rename(columns=str.upper).assign(spare=1)
+    for rows in (FRAME, shuffled, records, FRAME.to_dict("list"), FRAME.to_numpy()[:, :-1]):
+        np.testing.assert_array_equal(env.encoder.encode(rows), env.rows)
+    for at in range(8):
+        for row in (records[at], FRAME.iloc[at], list(records[at].values())):
+            np.testing.assert_array_equal(env.encoder.encode(row), env.rows[at : at + 1])
+
+
+def test_a_file_and_its_frame_encode_alike(tmp_path):
+    content = "size;zip;ok;note;y\n1,5;007;TRUE;NA;a\n2,5;12;FALSE;b;b\n4;12;TRUE;c;a\n"
+    (tmp_path / "t.csv").write_text(content)
+    env = Classification(path=str(tmp_path / "t.csv"), decimal=",", categorical=["zip"]).load()
+    for options in ({"decimal": ","}, {"dtype": str, "na_filter": False}):
+        frame = pd.read_csv(io.StringIO(content), sep=";", **options)
+        np.testing.assert_array_equal(env.encoder.encode(frame), env.rows)
+
+
+def test_what_is_unseen_or_missing_counts_as_the_average():
+    table = {"x": [-3, 3, -3, 3], "c": list("ppqq"), "y": [0, 1, 0, 1]}
+    encoder = Classification(table=table).load().encoder
+    for row in ({"x": None, "c": "new"}, {"x": "?", "c": None}, {"c": "new"}, {"x": 0}):
+        assert encoder.encode(row).tolist() == [[1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"Age": 3, "fair": 1}, "did you mean 'fare'"),
+        ({"fare": "cheap"}, "row 0, column 'fare': 'cheap' is not a finite"),
+        ({"fare": np.inf}, "not a finite"),
+        ({"kind": 1}, "none of the table's features"),
+        ([1, 2], "5 features in order, but has 2"),
+        ("lovely", "give a dict"),
+        (FRAME.iloc[:0], "no rows"),
+    ],
+)
+def test_refusals(env, row, message):
+    with pytest.raises(InputError, match=message):
+        env.encoder.encode(row)
+
+
+def test_it_survives_json_and_plain_arrays(env, tmp_path):
+    data, arrays = env.encoder.to_parts()
+    np.savez(tmp_path / "arrays.npz", **arrays)
+    data = json.loads(json.dumps(data, allow_nan=False))
+    with np.load(tmp_path / "arrays.npz", allow_pickle=False) as saved:
+        np.testing.assert_array_equal(Encoder.from_parts(data, saved).encode(FRAME), env.rows)
+    with pytest.raises(InputError, match="incomplete"):
+        Encoder.from_parts(data, {})
+
+
+def test_text_alone_is_repeatable_and_places_new_words_by_their_parts():
+    one, other = (
+        Classification(features=FRAME[["post"]], labels=KINDS, text="post").load() for _ in range(2)
+    )
+    np.testing.assert_array_equal(one.rows, other.rows)
+    assert jax.tree.structure(one) == jax.tree.structure(other)
+    np.testing.assert_array_equal(one.encoder.encode(FRAME.post[3])[0], one.rows[3])
+    new = one.encoder.encode(["Wonderfull!", "what IDIOTS", "💩"])
+    assert KINDS[np.argmax(new @ one.rows.T, axis=1)].tolist() == [0, 1, 1]
+
+
+def test_text_that_cannot_be_used():
+    with pytest.raises(InputError, match="share no words"):
+        Classification(table={"t": ["aa", "bb", ""], "y": [0, 1, 0]}, text=["t"]).load()
+    constant = Classification(table={"t": ["the same"] * 3, "y": [0, 1, 0]}, text=["t"]).load()
+    assert constant.rows.tolist() == [[1]] * 3
+    with pytest.raises(InputError, match=r'text = \["t"\]'):
+        Classification(table={"t": [f"post {i}" for i in range(60)], "y": KINDS}).load()
+
+
+def test_tweets_give_features_as_good_as_word_tfidf(shared):
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import normalize
+
+    tweets = pd.read_csv(shared / "data/davidson/labeled_data.csv.gz").sample(4000, random_state=0)
+    env = Classification(table=tweets[["tweet", "class"]], text=["tweet"]).load()
+    words = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(tweets.tweet)
+    usual = normalize(TruncatedSVD(100, random_state=0).fit_transform(words))
+
+    def accuracy(rows):
+        model = LogisticRegression(C=10, max_iter=500).fit(rows[:1000], env.labels[:1000])
+        return model.score(rows[1000:], env.labels[1000:])
+
+    assert accuracy(env.rows) > accuracy(usual) > np.mean(env.labels == 1)
