@@ -183,7 +183,7 @@ class Agent:
         header = {
             "version": __version__,
             "policy": describe(self._policy),
-            "problem": vars(self._problem),
+            "problem": {key: np.asarray(one).tolist() for key, one in vars(self._problem).items()},
             "options": self._options,
             "progress": {"steps": self.steps, "labels": self.labels, "pending": self.pending},
         }

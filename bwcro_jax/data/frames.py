@@ -40,8 +40,8 @@ def as_frame(table: InMemory, option: str) -> pd.DataFrame:
         return table
     if isinstance(table, str | Path):
         raise InputError(f"{option} is for data in memory: give a file as path")
-    if hasattr(table, "to_pandas"):
-        return table.to_pandas()
+    if callable(to_pandas := getattr(table, "to_pandas", None)):
+        return to_pandas()
     if hasattr(table, "toarray"):
         raise InputError(f"{option} is a sparse matrix: pass its toarray()")
     try:

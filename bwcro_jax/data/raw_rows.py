@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_list_like
 
 from bwcro_jax.data.columns import Cells
 from bwcro_jax.data.frames import InMemory, as_frame, frame_sheet
@@ -39,9 +40,11 @@ class Layout:
         if absent and not self.sparse:
             known = set(map(fold, self.names))
             # Beside an absent column, a strange one is more likely misspelt than spare.
-            for name in sheet.names:
-                if fold(name) not in known:
-                    raise InputError(f"{unknown('column', name, absent)} (the rows lack it)")
+            for own in sheet.names:
+                if fold(own) not in known:
+                    raise InputError(
+                        f"the rows lack {absent[0]!r}, and have an {unknown('column', own, absent)}"
+                    )
             if len(absent) == len(features):
                 raise InputError(f"the rows have none of the table's features, like {absent[0]!r}")
         filler = pa.chunked_array([np.full(len(sheet.rows), 0 if self.sparse else np.nan)])
@@ -57,15 +60,16 @@ class Layout:
         ]
 
     def _frame(self, rows: RawRows, features: Sequence[str], texts: Sequence[str]) -> pd.DataFrame:
-        is_text = isinstance(rows, str)
         if isinstance(rows, pd.Series) and not any(isinstance(key, str) for key in rows.index):
             rows = rows.to_numpy()
-        if is_text:
+        if isinstance(rows, str):
             if len(texts) != 1 or len(features) != 1:
                 raise InputError(f"give a dict by column name, such as {{{features[0]!r}: ...}}")
             return pd.DataFrame({texts[0]: [rows]})
-        if isinstance(rows, Mapping | pd.Series) and not any(np.ndim(v) for _, v in rows.items()):
-            return pd.DataFrame([dict(rows.items())])
+        if isinstance(rows, Mapping | pd.Series):
+            cells = dict(rows.items())
+            if not any(map(is_list_like, cells.values())):
+                return pd.DataFrame([cells])
         frame = as_frame(rows, "a row")  # type: ignore[arg-type]
         if isinstance(rows, pd.DataFrame | Mapping) or not isinstance(frame.columns, pd.RangeIndex):
             return frame

@@ -108,3 +108,11 @@ def test_a_further_column_is_a_further_answer():
 def test_refusals(options, message):
     with pytest.raises(bw.InputError, match=message):
         Classification(table=TABLE, **options).load()
+
+
+def test_an_agent_for_a_table_is_saved_with_its_payoffs(tmp_path):
+    env = Classification(table=TABLE, payoffs=PAYOFFS).load()
+    agent = bw.Agent("linucb", env, horizon=10, cost=1)
+    agent.save(tmp_path / "agent")
+    contexts = np.kron(env.codes, env.encoder.encode({"x": 2.5}))
+    assert bw.Agent.load(tmp_path / "agent").act(contexts) == agent.act(contexts)
