@@ -1,10 +1,11 @@
 """Environments whose arms have fixed means."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from annotated_types import Interval, Len
 from jax import Array
 
@@ -13,13 +14,30 @@ from bwcro_jax.envs.noise import standard_normal
 from bwcro_jax.limits import MAX_ARMS
 
 Arms = Annotated[int, Interval(ge=2, le=MAX_ARMS)]
+_MOST_GAP_ERROR = 0.05
 
 
 class FixedMeans(Env):
     """An environment whose `init` returns the `[arms]` means of the trial."""
 
-    def round(self, instance: Any, t: Array, noise: Array) -> Round:
+    def round(self, instance: Array, t: Array, noise: Array) -> Round:
         return Round(instance)
+
+    def stated_means(self) -> Sequence[float]:
+        """The means as the user gave them, if they are not drawn."""
+        return ()
+
+    def check_float32(self) -> None:
+        """Raise `InputError` if rounding the means would distort the regret."""
+        means = np.sort(np.asarray(self.stated_means(), float))
+        rounded = means.astype(np.float32).astype(float)
+        gaps, kept = means[-1:] - means, rounded[-1:] - rounded
+        meant = gaps > 4 * np.spacing(np.abs(means))  # unlike the gap from 0.3 to 0.1 + 0.2
+        for arm in np.flatnonzero(meant & (np.abs(kept - gaps) > _MOST_GAP_ERROR * gaps)):
+            raise InputError(
+                f"the means {means[arm]} and {means[-1]} are {gaps[arm]:.3g} apart, but "
+                f'{kept[arm]:.3g} in float32; set precision = "float64"'
+            )
 
 
 class TwoArmed(FixedMeans):
@@ -33,6 +51,9 @@ class TwoArmed(FixedMeans):
 
     def problem(self) -> Problem:
         return Problem(arms=2, baseline=0.5)
+
+    def stated_means(self) -> Sequence[float]:
+        return 0.5 - self.gap / 2, 0.5 + self.gap / 2
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
         return 0.5 + self.gap * jnp.array([-0.5, 0.5])
@@ -50,6 +71,9 @@ class Bernoulli(FixedMeans):
     def problem(self) -> Problem:
         return Problem(arms=len(self.means))
 
+    def stated_means(self) -> Sequence[float]:
+        return self.means
+
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
         return jnp.asarray(self.means, float)
 
@@ -66,6 +90,9 @@ class Gaussian(FixedMeans):
 
     def problem(self) -> Problem:
         return Problem(arms=len(self.means), rewards="real", noise_var=self.noise_var)
+
+    def stated_means(self) -> Sequence[float]:
+        return self.means
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
         return jnp.asarray(self.means, float)
@@ -104,6 +131,9 @@ class OneArmed(FixedMeans):
 
     def problem(self) -> Problem:
         return Problem(arms=2, holdout=self.holdout)
+
+    def stated_means(self) -> Sequence[float]:
+        return self.mean, self.holdout
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
         return jnp.array([self.mean, self.holdout], float)

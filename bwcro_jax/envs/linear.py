@@ -1,6 +1,6 @@
 """The paper's synthetic linear problem (§5.2)."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ class Linear(Env):
         # Drawn in float32 at either precision, so that both simulate the same trial.
         return _on_sphere(jax.random.normal(key, (self.dim,), jnp.float32).astype(float))
 
-    def round(self, instance: Any, t: Array, noise: Array) -> Round:
+    def round(self, instance: Array, t: Array, noise: Array) -> Round:
         contexts = _on_sphere(standard_normal(noise).reshape(self.arms, self.dim))
         return Round(contexts @ instance, contexts)
 

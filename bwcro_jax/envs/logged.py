@@ -135,7 +135,7 @@ def _describe(
         # The variance about the overall mean bounds the average variance about the true means.
         noise_var=float(variance) if variance >= MIN_POSITIVE else 0.25,
         context_bound=context_bound,
-        weight_bound=max(high - mean, mean - low, 1.0),
+        weight_bound=max(high - mean, mean - low, 0.0 if kind == "real" and high > low else 1.0),
         baseline=mean,
     )
 

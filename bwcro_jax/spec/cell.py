@@ -10,6 +10,7 @@ from bwcro_jax.core.component import with_fields
 from bwcro_jax.engine.contract import checked_lane_bytes
 from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.setting import Mechanics, Setting
+from bwcro_jax.envs.k_armed import FixedMeans
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, bound, without_axes
 from bwcro_jax.spec.components import AnyPolicy, PolicyLike, build, map_parts
@@ -70,6 +71,12 @@ def _no_examples() -> NoReturn:
     raise InputError("the policy is fitted to a whole data set, and an agent has none")
 
 
+def check_env(spec: Spec, env: Env, point: Point) -> None:
+    env.check(*spec.cost_and_horizon(point))
+    if spec.precision == "float32" and isinstance(env, FixedMeans):
+        env.check_float32()
+
+
 def check_labels(labels: Labels | None, problem: Problem) -> None:
     if labels is not None:
         with naming("labels"):
@@ -109,7 +116,7 @@ def single_cell(policy: PolicyLike, **keys: object) -> Cell:
     with naming("env"):
         env = loaded(spec.envs[""], spec.folder)
         problem = problem_of(env)
-        env.check(*spec.cost_and_horizon({}))
+        check_env(spec, env, {})
     check_labels(spec.labels, problem)
     setting = setting_at(spec, spec.policies["policy"], env, {})
     setting.policy.check(setting.problem)

@@ -17,7 +17,7 @@ from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, axes_in, bound, placed_axes, points
-from bwcro_jax.spec.cell import check_labels, loaded, problem_of, setting_at
+from bwcro_jax.spec.cell import check_env, check_labels, loaded, problem_of, setting_at
 from bwcro_jax.spec.identity import describe_data
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.spec.values import Axis
@@ -75,7 +75,7 @@ class Grid:
         for name, envs in self._envs.items():
             with naming(f"env.{name}" if name else "env"):
                 for point in points(axes_in(spec.horizon, spec.cost, *envs.axes)):
-                    envs.at(point).check(*spec.cost_and_horizon(point))
+                    check_env(spec, envs.at(point), point)
             for point in points(axes_in(spec.labels)):
                 for problem in envs.problems:
                     with naming(f"in env.{name}") if name else contextlib.nullcontext():

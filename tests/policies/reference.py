@@ -30,7 +30,8 @@ def exceeds(left, right, near=NEAR):
 
 
 class Arms:
-    def __init__(self, arms, cost, delta=0.5, constants="main", **modes):
+    def __init__(self, arms, cost, delta=0.5, constants="main", spread=1, **modes):
+        self.spread = spread
         self.k, self.c, self.delta, self.main = arms, cost, delta, constants == "main"
         self.n, self.total, self.modes = np.zeros(arms), np.zeros(arms), modes
 
@@ -43,10 +44,12 @@ class Arms:
 
     def radius(self, n, horizon, arms=None):
         with np.errstate(divide="ignore"):
-            return np.sqrt((2 if self.main else 1) * self.log(horizon, arms) / np.asarray(n, float))
+            squared = (2 if self.main else 1) * self.log(horizon, arms) / np.asarray(n, float)
+        return self.spread * np.sqrt(squared)
 
     def width(self, horizon, arms=None):
-        return ((8 if self.main else 4) * self.c * self.log(horizon, arms) / horizon) ** (1 / 3)
+        cubed = (8 if self.main else 4) * self.c * self.log(horizon, arms) / horizon
+        return (self.spread**2 * cubed) ** (1 / 3)
 
     @property
     def mean(self):
@@ -60,7 +63,7 @@ class Arms:
         return best(np.where(self.n > 0, self.mean, -np.inf))
 
     def constant(self, horizon, printed):
-        return 8 * math.sqrt(self.k * math.log(horizon * self.k / self.delta))
+        return 8 * self.spread * math.sqrt(self.k * math.log(horizon * self.k / self.delta))
 
     def standings(self, horizon, printed):
         """Every (holdout, arm to label, gap) that some way of breaking ties gives."""

@@ -14,7 +14,12 @@ HORIZON = 1500
 
 CASES = {
     "ucb": (p.UCB(delta=0.1), THREE, 1, lambda: ref.UCB(3, 1, 0.1)),
-    "ucb_gaussian": (p.UCB(), bw.envs.Gaussian(means=[0, 1, -1]), 1, lambda: ref.UCB(3, 1)),
+    "ucb_gaussian": (
+        p.UCB(),
+        bw.envs.Gaussian(means=[0, 1, -1]),
+        1,
+        lambda: ref.UCB(3, 1, spread=2),
+    ),
     "fixed_n": (p.FixedN(base=p.UCB()), THREE, 2, lambda: ref.FixedN(ref.UCB(3, 2))),
     "fixed_n_greedy": (
         p.FixedN(base=p.UCB(), then="greedy"),
@@ -23,6 +28,12 @@ CASES = {
         lambda: ref.FixedN(ref.UCB(2, 50), "greedy"),
     ),
     "wiw": (p.WiW(), THREE, 0.5, lambda: ref.WiW(3, 0.5)),
+    "wiw_gaussian": (
+        p.WiW(),
+        bw.envs.Gaussian(means=[0, 1], noise_var=9),
+        5,
+        lambda: ref.WiW(2, 5, spread=6),
+    ),
     "wiw_printed_appendix": (
         p.WiW(pair="printed", constants="appendix"),
         TWO,
@@ -43,9 +54,9 @@ CASES = {
     ),
     "ucb_until_separated": (
         p.UCBUntilSeparated(constants="appendix"),
-        bw.envs.Gaussian(means=[0, 0.2], noise_var=4),
+        bw.envs.Gaussian(means=[0, 1.5], noise_var=4),
         1,
-        lambda: ref.UCBUntilSeparated(2, 1, constants="appendix"),
+        lambda: ref.UCBUntilSeparated(2, 1, constants="appendix", spread=4),
     ),
     "pair_until_separated": (
         p.PairUntilSeparated(),

@@ -7,42 +7,20 @@ import jax.numpy as jnp
 from annotated_types import Interval
 from jax import Array, lax
 
-from bwcro_jax.core import InputError, Obs, Policy, Positive, Problem, static
-from bwcro_jax.policies.numerics.beta import beta_log_odds
+from bwcro_jax.core import Feedback, InputError, Obs, Policy, Positive, Problem, static
+from bwcro_jax.policies import first_source, needs
+from bwcro_jax.policies.k_armed.base import beta_prior
+from bwcro_jax.policies.numerics.beta import Beta, beta_draws
 from bwcro_jax.policies.numerics.search_tree import OUTSIDE, ROOT, Tree, branch_slot, choice_slot
 
 # Every arm is a line of the compiled search.
 _MOST_ARMS = 32
 
 
-class Belief(NamedTuple):
-    """`[arms]` Beta posteriors."""
-
-    a: Array
-    b: Array
-
-    def add(self, arm: Array, reward: Array) -> "Belief":
-        """An `arm` past the last one changes nothing."""
-        played = jnp.arange(len(self.a), dtype=jnp.int32) == arm
-        return Belief(self.a + played * reward, self.b + played * (1 - reward))
-
-    @property
-    def misses(self) -> Array:
-        """Each arm's chance of paying 0.
-
-        Simulations are scored by this. Given their labels it is the mean of a score by the drawn
-        means, without that score's noise.
-        """
-        return self.b / (self.a + self.b)
-
-    def best(self, obs: Obs) -> Array:
-        return obs.argmax(-self.misses)
-
-
 class SearchState(NamedTuple):
     """`stopped_for` is the horizon under which the search chose to stop, and 0 until it has."""
 
-    belief: Belief
+    belief: Beta
     stopped_for: Array
 
 
@@ -50,7 +28,7 @@ class Walk(NamedTuple):
     """One simulation on its way down. `exit` is the childless branch by which it left the tree."""
 
     node: Array
-    belief: Belief
+    belief: Beta
     steps_left: Array
     loss: Array
     exit: Array
@@ -77,17 +55,16 @@ class BAMCP(Policy[SearchState]):
     prior_b: Positive | None = None
 
     def check(self, problem: Problem) -> None:
-        if not problem.fixed_arms:
-            raise InputError("it ignores contexts, but this environment's arms change every step")
+        needs.fixed_arms(problem)
+        because = "its search takes each label to be exact and in hand by the next step; use voi"
+        needs.no_label_keys(problem, "delay", "flip", "rounds", because=because)
         if problem.rewards != "binary":
             raise InputError("its Beta beliefs need rewards of 0 or 1")
         if problem.arms > _MOST_ARMS:
             raise InputError(f"{problem.arms:,} arms are past its limit of {_MOST_ARMS}")
 
     def init(self, problem: Problem) -> SearchState:
-        a = problem.prior_a if self.prior_a is None else self.prior_a
-        b = problem.prior_b if self.prior_b is None else self.prior_b
-        belief = Belief(jnp.full(problem.arms, a, float), jnp.full(problem.arms, b, float))
+        belief = Beta.of(problem.arms, *beta_prior(problem, self.prior_a, self.prior_b))
         return SearchState(belief, jnp.int32(0))
 
     def step(self, state: SearchState, key: Array, obs: Obs) -> tuple[SearchState, Array, Array]:
@@ -96,15 +73,18 @@ class BAMCP(Policy[SearchState]):
         choice = lax.cond(undecided, lambda: self._search(state.belief, key, obs), lambda: stop)
         label = choice != stop
         state = state._replace(stopped_for=jnp.where(label, 0, obs.horizon))
-        return state, jnp.where(label, choice, state.belief.best(obs)), label
+        return state, jnp.where(label, choice, self.greedy(state, obs)), label
 
     def update(self, state: SearchState, action: Array, reward: Array) -> SearchState:
         return SearchState(state.belief.add(action, reward), jnp.int32(0))
 
-    def greedy(self, state: SearchState, obs: Obs) -> Array:
-        return state.belief.best(obs)
+    def learn(self, state: SearchState, feedback: Feedback) -> SearchState:
+        return self.update(state, feedback.action, feedback.reward)
 
-    def _search(self, belief: Belief, key: Array, obs: Obs) -> Array:
+    def greedy(self, state: SearchState, obs: Obs) -> Array:
+        return obs.argmax(-state.belief.misses)
+
+    def _search(self, belief: Beta, key: Array, obs: Obs) -> Array:
         """The root's choice with the least mean loss: an arm to label, or k to stop."""
         arms = obs.problem.arms
 
@@ -115,10 +95,10 @@ class BAMCP(Policy[SearchState]):
         tree, _ = lax.scan(simulate, tree, jnp.arange(self.simulations, dtype=jnp.uint32))
         return _least(tree.choices(jnp.int32(ROOT), arms)[1], obs)
 
-    def _simulate(self, tree: Tree, belief: Belief, key: Array, obs: Obs) -> Tree:
-        arms = obs.problem.arms
+    def _simulate(self, tree: Tree, belief: Beta, key: Array, obs: Obs) -> Tree:
+        arms, prices = obs.problem.arms, first_source.prices(obs)
         means_key, rewards_key = jax.random.split(key)
-        means = jax.nn.sigmoid(beta_log_odds(means_key, belief.a, belief.b))
+        means = beta_draws(means_key, *belief)
 
         def descend(walk: Walk, noise: Array) -> tuple[Walk, tuple[Array, Array]]:
             node = jnp.where(walk.steps_left > 0, walk.node, OUTSIDE)
@@ -133,14 +113,15 @@ class BAMCP(Policy[SearchState]):
             onward = Walk(
                 node=jnp.maximum(link, OUTSIDE),
                 belief=walk.belief.add(jnp.where(labels, arm, arms), success.astype(float)),
-                steps_left=walk.steps_left - labels,
-                loss=walk.loss + jnp.where(labels, obs.cost + walk.belief.misses[arm], 0),
+                steps_left=walk.steps_left - labels.astype(float),
+                loss=walk.loss + jnp.where(labels, prices[arm] + walk.belief.misses[arm], 0),
                 exit=jnp.where(labels & (link <= 0), branch, walk.exit),
             )
             return onward, (choice_slot(node, choice, arms), walk.loss)
 
         start = Walk(jnp.int32(ROOT), belief, obs.remaining + 1, jnp.zeros(()), jnp.uint32(OUTSIDE))
         end, path = lax.scan(descend, start, jax.random.uniform(rewards_key, (self.depth,)))
+        # Scoring by the beliefs has the mean of scoring by the drawn means, without its noise.
         total = end.loss + end.steps_left * jnp.min(end.belief.misses)
         tree, _ = lax.scan(lambda tree, at: (tree.credit(at[0], total - at[1]), None), tree, path)
         return tree.arrive(end.exit, self.expand_after)

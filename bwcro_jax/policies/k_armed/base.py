@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import InputError, Obs, Policy, Problem
+from bwcro_jax.core import Feedback, Obs, Policy, Problem
+from bwcro_jax.policies import first_source, needs
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 
 
@@ -11,8 +12,8 @@ class ArmPolicy(Policy[ArmStats]):
     """A policy that knows each arm by its count and mean alone."""
 
     def check(self, problem: Problem) -> None:
-        if not problem.fixed_arms:
-            raise InputError("it ignores contexts, but this environment's arms change every step")
+        needs.fixed_arms(problem)
+        needs.no_rounds(problem)
 
     def init(self, problem: Problem) -> ArmStats:
         return ArmStats.empty(problem.arms)
@@ -20,6 +21,16 @@ class ArmPolicy(Policy[ArmStats]):
     def update(self, state: ArmStats, action: Array, reward: Array) -> ArmStats:
         return state.add(action, reward)
 
+    def learn(self, state: ArmStats, feedback: Feedback) -> ArmStats:
+        # Defining it tells the engine that a late label is safe, even where there are contexts.
+        return self.update(state, feedback.action, feedback.reward)
+
     def greedy(self, state: ArmStats, obs: Obs) -> Array:
         # An arm never labelled is played only if no arm has been.
         return obs.argmax(jnp.where(state.count > 0, state.mean, -jnp.inf))
+
+
+def beta_prior(problem: Problem, a: float | None, b: float | None) -> tuple[float, float]:
+    """A policy's own a and b, or the problem's, as a prior for the rate that labels will show."""
+    a, b = problem.prior_a if a is None else a, problem.prior_b if b is None else b
+    return first_source.reported(a, a + b, problem), first_source.reported(b, a + b, problem)

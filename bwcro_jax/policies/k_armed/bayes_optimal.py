@@ -3,13 +3,14 @@
 import functools
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import InputError, Obs, Policy, Problem
+from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem
+from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 from bwcro_jax.policies.numerics.induction import MAX_NODES, STOP, Game, Graph, induct, reachable
@@ -55,6 +56,13 @@ def _solve(game: Game) -> Solution:
     )
 
 
+def _check_labels(problem: Problem) -> None:
+    """Its graph takes each label's answer before the next, and is the optimum of one game only."""
+    keys = ("delay", "flip", "lost", "rounds", "prices", "sources")
+    because = "it is solved for labels that are instant, exact and of one price; use voi"
+    needs.no_label_keys(problem, *keys, because=because)
+
+
 class BayesOptimal(BayesianPolicy):
     """The policy with the least expected regret for two Bernoulli arms with Beta priors.
 
@@ -66,6 +74,7 @@ class BayesOptimal(BayesianPolicy):
     """
 
     def check(self, problem: Problem) -> None:
+        _check_labels(problem)
         super().check(problem)
         if problem.arms != 2 or problem.rewards != "binary":
             raise InputError(
@@ -86,7 +95,8 @@ class BayesOptimal(BayesianPolicy):
         self.check(problem := Problem(arms=2))
         return self._solved(problem, cost, horizon)[1].regret
 
-    def prepare(self, problem: Problem, cost: float, horizon: int) -> Policy[Any]:
+    def prepare(self, problem: Problem, cost: float, horizon: int) -> "Solved":
+        _check_labels(problem)  # `rollout` prepares without checking
         game, solution = self._solved(problem, cost, horizon)
         if solution.graph is None:
             raise InputError(
@@ -131,8 +141,11 @@ class Solved(Policy[Walk]):
         return state, jnp.where(label, arm ^ swap, self.greedy(state, obs)), label
 
     def update(self, state: Walk, action: Array, reward: Array) -> Walk:
-        node = jnp.asarray(self.successors)[2 * state.node + (reward > 0.5)]
+        node = jnp.asarray(self.successors)[2 * state.node + (reward > 0.5).astype(jnp.uint32)]
         return Walk(state.stats.add(action, reward), node.astype(jnp.uint32))
+
+    def learn(self, state: Walk, feedback: Feedback) -> Walk:
+        return self.update(state, feedback.action, feedback.reward)
 
     def committed(self, state: Walk, obs: Obs) -> bool:
         return True

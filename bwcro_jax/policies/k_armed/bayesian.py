@@ -1,14 +1,16 @@
 """Conjugate beliefs about each arm's mean: a prior, a pilot's counts, and the labels bought."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Problem
-from bwcro_jax.policies.k_armed.base import ArmPolicy
+from bwcro_jax.policies import first_source
+from bwcro_jax.policies.k_armed.base import ArmPolicy, beta_prior
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 
 _KNOWN = 1e9  # the labels' worth of a mean that the environment discloses
@@ -17,8 +19,8 @@ _KNOWN = 1e9  # the labels' worth of a mean that the environment discloses
 class Beliefs(NamedTuple):
     """Each arm's posterior mean, and how many labels' worth of evidence it rests on."""
 
-    mean: Any
-    weight: Any
+    mean: Array
+    weight: Array
 
 
 class BayesianPolicy(ArmPolicy):
@@ -51,21 +53,22 @@ class BayesianPolicy(ArmPolicy):
                 f"pilot_rewards[{arm}] = {rewards[arm]:g} cannot come from {labels[arm]:g} labels"
             )
 
-    def prior(self, problem: Problem) -> tuple[Any, Any]:
+    def prior(self, problem: Problem) -> tuple[float, float]:
         """The prior as imagined labels: the total of their rewards, and their number."""
-        a = problem.prior_a if self.prior_a is None else self.prior_a
-        b = problem.prior_b if self.prior_b is None else self.prior_b
+        a, b = beta_prior(problem, self.prior_a, self.prior_b)
         return a, a + b
 
-    def evidence(self, problem: Problem, xp: Any = jnp) -> tuple[Any, Any]:
+    def evidence(self, problem: Problem, xp: ModuleType = jnp) -> tuple[Array, Array]:
         """Each arm's total and number of labels before step 1, in the array library `xp`."""
         total, weight = (value + xp.zeros(problem.arms) for value in self.prior(problem))
         if self.pilot_labels is not None:
-            total = total + xp.asarray(self.pilot_rewards)
-            weight = weight + xp.asarray(self.pilot_labels)
+            total = total + xp.asarray(self.pilot_rewards, float)
+            weight = weight + xp.asarray(self.pilot_labels, float)
         if problem.holdout is not None:
             known = xp.arange(problem.arms) == 1
-            total = xp.where(known, _KNOWN * problem.holdout, total)
+            total = xp.where(
+                known, _KNOWN * first_source.reported(problem.holdout, 1, problem), total
+            )
             weight = xp.where(known, _KNOWN, weight)
         return total, weight
 

@@ -6,9 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import InputError, Obs, Positive, Problem
-from bwcro_jax.policies.k_armed.ucb import HoeffdingPolicy
+from bwcro_jax.core import Obs, Positive, Problem
+from bwcro_jax.policies import first_source, needs
+from bwcro_jax.policies.k_armed.hoeffding import HoeffdingPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
+from bwcro_jax.policies.numerics.beta import Beta
 from bwcro_jax.policies.numerics.normal import expected_shortfall
 
 
@@ -27,14 +29,14 @@ class MCCH(HoeffdingPolicy):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        if problem.rewards == "real":
-            raise InputError("its Beta beliefs need rewards within [0, 1]")
+        needs.bounded_rewards(problem)
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
-        counts, means = state.count.astype(float), _posterior_means(state)
+        belief = _posterior(state)
+        counts, means = state.count.astype(float), belief.mean
         best = obs.argmax(means).astype(jnp.uint32)
-        shortfall = expected_shortfall(means, means * (1 - means) / (counts + 3), best)
-        price = obs.cost
+        shortfall = expected_shortfall(means, belief.variance, best)
+        price = first_source.price(obs)
         if self.mind_change == "estimated":
             is_best = jnp.arange(len(means), dtype=jnp.uint32) == best
             lead = jnp.min(jnp.where(is_best, jnp.inf, (counts + 1) * (means[best] - means)))
@@ -48,8 +50,8 @@ class MCCH(HoeffdingPolicy):
         return True
 
     def greedy(self, state: ArmStats, obs: Obs) -> Array:
-        return obs.argmax(_posterior_means(state))
+        return obs.argmax(_posterior(state).mean)
 
 
-def _posterior_means(state: ArmStats) -> Array:
-    return (state.total + 1) / (state.count.astype(float) + 2)
+def _posterior(state: ArmStats) -> Beta:
+    return Beta.of(len(state.count), 1, 1).given(state)

@@ -9,9 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bwcro_jax.core import InputError, Obs, Positive, Problem
-from bwcro_jax.policies.k_armed.base import ArmPolicy
+from bwcro_jax.policies import first_source, needs
+from bwcro_jax.policies.k_armed.base import ArmPolicy, beta_prior
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
-from bwcro_jax.policies.numerics.beta import beta_log_odds
+from bwcro_jax.policies.numerics.beta import Beta, beta_log_odds
 
 
 class Thompson(ArmPolicy):
@@ -37,21 +38,16 @@ class Thompson(ArmPolicy):
         if not self._is_beta(problem):
             if self.prior_a is not None or self.prior_b is not None:
                 raise InputError("prior_a and prior_b set a Beta prior; its beliefs are Gaussian")
-        elif problem.rewards == "real":
-            raise InputError("its Beta beliefs need rewards within [0, 1]")
-        elif self.noise_var is not None:
+            return
+        needs.bounded_rewards(problem)
+        if self.noise_var is not None:
             raise InputError('noise_var needs belief = "gaussian"; its beliefs are Beta')
 
-    def _posterior(self, state: ArmStats, problem: Problem) -> tuple[Array, Array]:
-        """Each arm's Beta parameters. A reward between 0 and 1 is that fraction of a success."""
-        counts = state.count.astype(float)
-        successes = jnp.clip(state.total, 0, counts)
-        a = problem.prior_a if self.prior_a is None else self.prior_a
-        b = problem.prior_b if self.prior_b is None else self.prior_b
-        return a + successes, b + (counts - successes)
+    def _posterior(self, state: ArmStats, problem: Problem) -> Beta:
+        return Beta.of(problem.arms, *beta_prior(problem, self.prior_a, self.prior_b)).given(state)
 
     def _deviation(self, problem: Problem) -> Array:
-        return jnp.sqrt(problem.noise_var if self.noise_var is None else self.noise_var)
+        return jnp.sqrt(first_source.label_variance(problem, self.noise_var))
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, ArrayLike]:
         if self._is_beta(obs.problem):

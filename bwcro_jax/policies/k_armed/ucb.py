@@ -1,63 +1,12 @@
-"""UCB, and the Hoeffding bounds that the paper's k-armed rules are built on."""
-
-from typing import Annotated, Literal
+"""UCB, the base learner of the paper's k-armed Fixed-N."""
 
 import jax.numpy as jnp
-from annotated_types import Interval
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import Obs, Positive
-from bwcro_jax.policies.k_armed.base import ArmPolicy
+from bwcro_jax.core import Obs
+from bwcro_jax.policies.k_armed.hoeffding import HoeffdingPolicy, confidence_log, squared_range
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
-
-# The paper's Figure 6 treats δ as a free knob, so values above 1 are allowed.
-Delta = Annotated[Positive, Interval(le=1e6)]
-
-
-class HoeffdingPolicy(ArmPolicy):
-    """Bounds mean ± r(n), with r(n) = √(2L/n) and L = ln(2kT/δ).
-
-    `constants = "appendix"` takes A.4's L = ln(kT/δ) and r(n) = √(L/n) instead.
-    """
-
-    delta: Delta = 0.5
-    constants: Literal["main", "appendix"] = "main"
-
-    def _squared_scale(self, obs: Obs, arms: int) -> Array:
-        factor = 2 if self.constants == "main" else 1
-        return factor * confidence_log(factor * arms * obs.horizon.astype(float), self.delta)
-
-    def scale(self, obs: Obs, arms: int | None = None) -> Array:
-        """r(1), for a union bound over `arms` (all of them by default)."""
-        return jnp.sqrt(self._squared_scale(obs, arms or obs.problem.arms))
-
-    def worth_it_width(self, obs: Obs, arms: int | None = None) -> Array:
-        """w = (8cL/T)^(1/3), or A.4's (4cL/T)^(1/3)."""
-        squared_scale = self._squared_scale(obs, arms or obs.problem.arms)
-        return cube_root(4 * obs.cost * squared_scale / obs.horizon.astype(float))
-
-    def upper(self, state: ArmStats, obs: Obs) -> Array:
-        return state.mean + self.scale(obs) * state.unit_radius
-
-    def lower(self, state: ArmStats, obs: Obs) -> Array:
-        return state.mean - self.scale(obs) * state.unit_radius
-
-
-def confidence_log(events: Array, delta: float) -> Array:
-    """ln(events/δ), kept positive so that an unlabelled arm's radius stays infinite."""
-    return jnp.maximum(jnp.log(events) - jnp.log(delta), 1e-12)
-
-
-def cube_root(value: Array) -> Array:
-    """For values ≥ 0. `jnp.cbrt` runs one lane at a time on a CPU."""
-    return jnp.exp(jnp.log(value) / 3)
-
-
-def ucb_regret_constant(obs: Obs, delta: float) -> Array:
-    """K = 8√(k ln(Tk/δ)), from §5.1."""
-    arms = obs.problem.arms
-    return 8 * jnp.sqrt(arms * confidence_log(arms * obs.horizon.astype(float), delta))
 
 
 class UCB(HoeffdingPolicy):
@@ -71,7 +20,10 @@ class UCB(HoeffdingPolicy):
         return state, obs.argmax(self.upper(state, obs)), True
 
     def regret_constant(self, obs: Obs, printed: bool) -> Array:
-        return ucb_regret_constant(obs, self.delta)
+        """K = 8S√(k ln(Tk/δ)), from §5.1."""
+        arms = obs.problem.arms
+        log = confidence_log(arms * obs.horizon.astype(float), self.delta)
+        return 8 * jnp.sqrt(arms * squared_range(obs.problem) * log)
 
     @property
     def steady(self) -> bool:

@@ -1,11 +1,10 @@
 """Labelling by the value of information."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Problem
+from bwcro_jax.policies import first_source
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
 from bwcro_jax.policies.k_armed.label_value import beta_contest, label_worth, normal_contest
 from bwcro_jax.policies.k_armed.ucb import UCB
@@ -42,29 +41,30 @@ class VoI(BayesianPolicy):
         if (self.prior_mean is None) != (self.prior_var is None):
             raise InputError("give prior_mean and prior_var together")
 
-    def _noise_var(self, problem: Problem) -> float:
-        return problem.noise_var if self.noise_var is None else self.noise_var
-
-    def prior(self, problem: Problem) -> tuple[Any, Any]:
+    def prior(self, problem: Problem) -> tuple[float, float]:
         if problem.rewards != "real":
             return super().prior(problem)
         if self.prior_mean is None or self.prior_var is None:
             return 0.0, 0.0
-        weight = self._noise_var(problem) / self.prior_var
+        weight = first_source.label_variance(problem, self.noise_var) / self.prior_var
         return weight * self.prior_mean, weight
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
         beliefs = self.beliefs(state, obs.problem)
         leader = obs.argmax(beliefs.mean).astype(jnp.uint32)
         if obs.problem.rewards == "real":
-            contest = normal_contest(beliefs, leader, self._noise_var(obs.problem))
+            noise_var = first_source.label_variance(obs.problem, self.noise_var)
+            contest = normal_contest(beliefs, leader, noise_var)
             # A flat prior puts no bound on what an arm's first label could be worth.
             unseen = beliefs.weight == 0
             worth = jnp.where(unseen.any(), -jnp.inf, label_worth(contest, leader, obs.remaining))
             worth = jnp.where(unseen & (obs.remaining > 0), jnp.inf, worth)
         else:
             worth = label_worth(beta_contest(beliefs, leader), leader, obs.remaining)
-        label = jnp.max(worth) > self.thrift * obs.cost
+        price = first_source.price(obs)
+        if obs.problem.labels is not None:
+            worth -= self.thrift * (first_source.prices(obs) - price)
+        label = jnp.max(worth) > self.thrift * price
         return state, jnp.where(label, obs.argmax(worth), leader.astype(jnp.int32)), label
 
     def regret_constant(self, obs: Obs, printed: bool) -> Array:

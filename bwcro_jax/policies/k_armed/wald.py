@@ -4,17 +4,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import InputError, Obs, Positive, Problem
+from bwcro_jax.policies import first_source
 from bwcro_jax.policies.k_armed.base import ArmPolicy
-from bwcro_jax.policies.k_armed.ucb import cube_root
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
+from bwcro_jax.policies.numerics.roots import cube_root
 
 _THRESHOLD = 0.536  # the saddle point of the game against the worst gap, in the diffusion limit
+# At c = 0.575·S/√T, playing in turn loses c a step against that worst gap, 1.098·S·(2c/TS)^(1/3).
+_LEAST_COST = 0.575
 
 
 class Wald(ArmPolicy):
     """Label two arms in turn until n·|difference|/S ≥ 0.536·(TS/2c)^(1/3); then play the leader.
 
     n counts both arms' labels, and S = 2√`noise_var`, by default the problem's. It needs no prior.
+    Playing in turn has a regret of its own, so c counts as at least 0.575·S/√T.
 
     >>> Wald(noise_var=0.025)
     Wald(noise_var=0.025)
@@ -28,12 +32,16 @@ class Wald(ArmPolicy):
             raise InputError(f"it compares two arms, not {problem.arms}; voi takes any number")
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
-        noise_var = obs.problem.noise_var if self.noise_var is None else self.noise_var
-        spread = 2 * jnp.sqrt(noise_var)
-        threshold = _THRESHOLD * cube_root(obs.horizon.astype(float) * spread / (2 * obs.cost))
-        evidence = jnp.sum(state.count) * jnp.abs(state.mean[0] - state.mean[1]) / spread
-        label = (state.count[0] != state.count[1]) | (evidence < threshold)
-        behind = obs.argmax(state.count == jnp.min(state.count))
+        spread = 2 * jnp.sqrt(first_source.label_variance(obs.problem, self.noise_var))
+        horizon = obs.horizon.astype(float)
+        cost = jnp.maximum(first_source.price(obs), _LEAST_COST * spread / jnp.sqrt(horizon))
+        threshold = _THRESHOLD * cube_root(horizon * spread / (2 * cost))
+        # Late labels may arrive unevenly: whole pairs are evidence, and turns follow what is paid.
+        paired = 2 * jnp.min(state.count).astype(float)
+        evidence = paired * jnp.abs(state.mean[0] - state.mean[1]) / spread
+        paid = state.count + obs.outstanding
+        label = (paid[0] != paid[1]) | (evidence < threshold)
+        behind = obs.argmax(paid == jnp.min(paid))
         return state, jnp.where(label, behind, self.greedy(state, obs)), label
 
     def committed(self, state: ArmStats, obs: Obs) -> bool:

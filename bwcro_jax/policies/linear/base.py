@@ -5,8 +5,9 @@ from typing import Generic, Literal
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import InputError, Obs, Policy, Positive, Problem, State
-from bwcro_jax.policies.k_armed.ucb import Delta
+from bwcro_jax.core import Feedback, Obs, Policy, Positive, Problem, State
+from bwcro_jax.policies import first_source, needs
+from bwcro_jax.policies.k_armed.hoeffding import Delta
 from bwcro_jax.policies.numerics.ridge import Ridge
 
 
@@ -22,8 +23,8 @@ class LinearPolicy(Policy[State], Generic[State]):
     unlabelled: Literal["same", "greedy"] = "same"
 
     def check(self, problem: Problem) -> None:
-        if problem.dim == 0:
-            raise InputError("it needs contexts, and this environment has none")
+        needs.contexts(problem)
+        needs.no_rounds(problem)
 
     @property
     def greedy_when_unlabelled(self) -> bool:
@@ -46,7 +47,30 @@ class LinearPolicy(Policy[State], Generic[State]):
         noise_var, _, weight_bound = self.assumed(problem)
         root = jnp.eye(problem.dim) * (weight_bound / jnp.sqrt(noise_var))
         zeros = jnp.zeros(problem.dim)
-        return Ridge(zeros, root, jnp.zeros_like(root), zeros, jnp.asarray(problem.baseline, float))
+        baseline = jnp.asarray(first_source.reported(problem.baseline, 1, problem), float)
+        return Ridge(zeros, root, jnp.zeros_like(root), zeros, baseline)
+
+
+class RidgePolicy(LinearPolicy[Ridge]):
+    """A linear policy whose state is the estimate alone."""
+
+    def init(self, problem: Problem) -> Ridge:
+        return self.prior(problem)
+
+    def update(self, state: Ridge, action: Array, reward: Array) -> Ridge:
+        return state.add(reward)
+
+    def learn(self, state: Ridge, feedback: Feedback) -> Ridge:
+        credited = state._replace(played=feedback.context)
+        return self.update(credited, feedback.action, feedback.reward)
+
+    def greedy(self, state: Ridge, obs: Obs) -> Array:
+        return state.greedy(obs)
+
+
+def _reward_unit(problem: Problem) -> float:
+    """The paper's formulas take means of size 1. Real rewards have the size B·W, as disclosed."""
+    return problem.context_bound * problem.weight_bound if problem.rewards == "real" else 1.0
 
 
 class OptimisticPolicy(LinearPolicy[State], Generic[State]):
@@ -54,12 +78,16 @@ class OptimisticPolicy(LinearPolicy[State], Generic[State]):
 
     delta: Delta = 0.5
 
+    def signal(self, problem: Problem) -> Array:
+        """B²W², as the pure number that β takes the logarithm of."""
+        _, context_bound, weight_bound = self.assumed(problem)
+        return jnp.square(context_bound * weight_bound / _reward_unit(problem))
+
     def beta(self, problem: Problem, t: Array) -> Array:
         """β(t) = σ²(2 + 4d ln(1 + tB²W²/d) + 8 ln(4/δ)), kept positive for any δ."""
-        noise_var, context_bound, weight_bound = self.assumed(problem)
-        growth = jnp.log1p(t.astype(float) * jnp.square(context_bound * weight_bound) / problem.dim)
+        growth = jnp.log1p(t.astype(float) * self.signal(problem) / problem.dim)
         logs = 4 * problem.dim * growth + 8 * jnp.log(4 / self.delta)
-        return noise_var * jnp.maximum(2 + logs, 1e-12)
+        return self.assumed(problem)[0] * jnp.maximum(2 + logs, 1e-12)
 
     def optimistic(self, ridge: Ridge, obs: Obs, variances: Array) -> Array:
         """argmax μ̂·x + √(β xᵀΣ⁻¹x)."""
@@ -74,4 +102,4 @@ class OptimisticPolicy(LinearPolicy[State], Generic[State]):
         squared = (
             8 * self.beta(obs.problem, obs.horizon) * dim * jnp.log1p(signal / (dim * noise_var))
         )
-        return squared if printed else jnp.sqrt(squared)
+        return squared / _reward_unit(obs.problem) if printed else jnp.sqrt(squared)

@@ -5,12 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import NonNegative, Obs, Problem
+from bwcro_jax.core import NonNegative, Obs
+from bwcro_jax.policies.linear.base import RidgePolicy
 from bwcro_jax.policies.linear.posterior import PosteriorPolicy, sampling_constant
 from bwcro_jax.policies.numerics.ridge import Ridge
 
 
-class LinThompson(PosteriorPolicy[Ridge]):
+class LinThompson(PosteriorPolicy[Ridge], RidgePolicy):
     """Play the best context for weights drawn from the posterior, and label every step.
 
     `exploration` multiplies the posterior's deviations: 1 is exact, and 0 is greedy.
@@ -21,20 +22,11 @@ class LinThompson(PosteriorPolicy[Ridge]):
 
     exploration: NonNegative = 1.0
 
-    def init(self, problem: Problem) -> Ridge:
-        return self.prior(problem)
-
     def step(self, state: Ridge, key: Array, obs: Obs) -> tuple[Ridge, Array, ArrayLike]:
         scale = self.exploration * jnp.sqrt(self.assumed(obs.problem)[0])
         weights = state.weights + state.root @ (scale * jax.random.normal(key, state.weights.shape))
         arm = obs.argmax(obs.contexts @ weights)
         return state.playing(obs, arm), arm, True
-
-    def update(self, state: Ridge, action: Array, reward: Array) -> Ridge:
-        return state.add(reward)
-
-    def greedy(self, state: Ridge, obs: Obs) -> Array:
-        return obs.argmax(obs.contexts @ state.weights)
 
     def regret_constant(self, obs: Obs, printed: bool) -> Array:
         noise_var, context_bound, _ = self.assumed(obs.problem)

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bwcro_jax.core import Obs, Problem
+from bwcro_jax.core import Feedback, Obs, Problem
+from bwcro_jax.policies import first_source
 from bwcro_jax.policies.linear.base import OptimisticPolicy
 from bwcro_jax.policies.numerics.ridge import Ridge
 from bwcro_jax.policies.numerics.spectrum import is_positive_definite, largest_eigenvalue
@@ -45,7 +46,8 @@ class WarmUp(NamedTuple):
         outside, counts = self.novelty(context)
         outside = outside @ self.unseen  # projecting twice keeps the rounding errors from growing
         scaled = jnp.where(counts, outside / (outside @ outside), 0)
-        return WarmUp(self.unseen - jnp.outer(outside, scaled), self.missing - counts)
+        missing = self.missing - counts.astype(jnp.int32)
+        return WarmUp(self.unseen - jnp.outer(outside, scaled), missing)
 
 
 class DMRState(NamedTuple):
@@ -96,19 +98,22 @@ class LinearDMR(OptimisticPolicy[DMRState]):
             warm_up = state.warm_up
             warming = warm_up.missing > 0
             novel = lax.cond(warming, lambda: warm_up.novelty(ridge.played)[1], lambda: False)
-            affordable = obs.remaining * bound > obs.cost * warm_up.missing.astype(float)
+            affordable = obs.remaining * bound > first_source.price(obs) * warm_up.missing.astype(
+                float
+            )
             label = jnp.where(warming, novel & affordable, label)
         if self.greedy_when_unlabelled:
             arm = jnp.where(label, arm, self.greedy(state, obs))
+            ridge = ridge.playing(obs, arm)  # a wrapper may buy this label after all
         return DMRState(ridge, width, state.warm_up), arm, label
 
     def _needed_fall(self, obs: Obs, beta: Array, bound: Array) -> Array:
         """The fraction by which the spread must fall for (T − t)(mw − mw′) to exceed c."""
-        noise_var, context_bound, weight_bound = self.assumed(obs.problem)
-        dim, signal = obs.problem.dim, jnp.square(context_bound * weight_bound)
+        noise_var, cost = self.assumed(obs.problem)[0], first_source.price(obs)
+        dim, signal = obs.problem.dim, self.signal(obs.problem)
         # β(t + 1) − β(t), without subtracting two nearly equal numbers.
         rise = 4 * dim * noise_var * jnp.log1p(signal / (dim + obs.t.astype(float) * signal))
-        price = jnp.where(obs.remaining * bound > obs.cost, obs.cost / (obs.remaining * bound), 1)
+        price = jnp.where(obs.remaining * bound > cost, cost / (obs.remaining * bound), 1)
         return (rise + beta * price * (2 - price)) / (beta + rise)
 
     def update(self, state: DMRState, action: Array, reward: Array) -> DMRState:
@@ -124,8 +129,12 @@ class LinearDMR(OptimisticPolicy[DMRState]):
             )
         return DMRState(ridge, width, warm_up)
 
+    def learn(self, state: DMRState, feedback: Feedback) -> DMRState:
+        credited = state._replace(ridge=state.ridge._replace(played=feedback.context))
+        return self.update(credited, feedback.action, feedback.reward)
+
     def greedy(self, state: DMRState, obs: Obs) -> Array:
-        return obs.argmax(obs.contexts @ state.ridge.weights)
+        return state.ridge.greedy(obs)
 
 
 def _with_contexts(width: MeanWidth, contexts: Array, variances: Array) -> MeanWidth:

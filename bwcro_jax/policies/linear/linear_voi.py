@@ -1,11 +1,12 @@
-"""Value-of-information labelling for a linear model. docs/learners.md derives the rule."""
+"""Value-of-information labelling for a linear model, derived in docs/design/value-of-a-label.md."""
 
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bwcro_jax.core import Obs, Problem
+from bwcro_jax.core import Feedback, Obs, Problem
+from bwcro_jax.policies import first_source
 from bwcro_jax.policies.linear.posterior import PosteriorPolicy
 from bwcro_jax.policies.linear.stakes import TINY, Stakes
 from bwcro_jax.policies.numerics.ridge import Ridge
@@ -91,7 +92,7 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         directions = jnp.inner(whitened, ridge.root)
         shrinkage = noise_var / (1 + signals)
         falls = shrinkage * jnp.sum((directions @ stakes.sensitivity) * directions, axis=1) / 2
-        prices = obs.cost + gaps
+        prices = first_source.prices(obs) + gaps
         profits = obs.remaining * falls / discount - prices
         arm = obs.argmax(profits).astype(jnp.uint32)
         label = profits[arm] > 0
@@ -104,13 +105,17 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         noise = state.noise.add(state.ridge, reward) if self.noise == "learned" else state.noise
         return state._replace(ridge=state.ridge.add(reward), noise=noise)
 
+    def learn(self, state: VoIState, feedback: Feedback) -> VoIState:
+        credited = state._replace(ridge=state.ridge._replace(played=feedback.context))
+        return self.update(credited, feedback.action, feedback.reward)
+
     def greedy(self, state: VoIState, obs: Obs) -> Array:
-        return obs.argmax(obs.contexts @ state.ridge.weights)
+        return state.ridge.greedy(obs)
 
 
 def _pair_spread(rows: Array) -> Array:
     """The mean squared distance between two different rows."""
-    return 2 * jnp.sum(jnp.square(rows - jnp.mean(rows, axis=0))) / max(len(rows) - 1, 1)
+    return 2 * jnp.sum(jnp.square(rows - jnp.mean(rows, 0, keepdims=True))) / max(len(rows) - 1, 1)
 
 
 def _revised(discount: Array, regret: Array, profit: Array, price: Array, fall: Array) -> Array:

@@ -1,31 +1,32 @@
 """Logistic regression trained online, as a base learner for 0/1 rewards."""
 
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import InputError, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.core import Feedback, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.policies import needs
 from bwcro_jax.policies.linear.posterior import LOG_ODDS_DEVIATION, sampling_constant
+
+if TYPE_CHECKING:
+    import optax
 
 
 class Fit(NamedTuple):
     """All `[dim + 1]` but the optimiser's state, with the intercept last.
 
-    `curvature` is the diagonal of the loss's Hessian, prior included. `played` awaits its reward.
+    `curvature` is the diagonal of the loss's Hessian, prior included. `played` is the context that
+    awaits its reward, followed by B. Dividing it by B gives the features: of length at most 1, so
+    that one learning rate suits contexts in any units, and a 1 for the intercept.
     """
 
     weights: Array
     curvature: Array
     played: Array
-    optimiser: Any
-
-
-def _scaled_contexts(obs: Obs) -> Array:
-    """Of length at most 1, so that one learning rate suits contexts in any units."""
-    return obs.contexts / obs.problem.context_bound
+    optimiser: "optax.OptState"
 
 
 class Logistic(Policy[Fit]):
@@ -43,12 +44,11 @@ class Logistic(Policy[Fit]):
     unlabelled: Literal["same", "greedy"] = "same"
 
     def check(self, problem: Problem) -> None:
-        if problem.dim == 0:
-            raise InputError("it needs contexts, and this environment has none")
-        if problem.rewards == "real":
-            raise InputError("it needs rewards within [0, 1]")
+        needs.contexts(problem)
+        needs.bounded_rewards(problem, "it needs")
+        needs.no_rounds(problem)
 
-    def _optimiser(self) -> Any:
+    def _optimiser(self) -> "optax.GradientTransformation":
         import optax  # on first use: it would slow the start of every sweep
 
         return optax.adagrad(self.learning_rate)
@@ -58,25 +58,31 @@ class Logistic(Policy[Fit]):
         # Starting at the rate of random play spares rare rewards a long first descent.
         rate = jnp.where((problem.baseline > 0) & (problem.baseline < 1), problem.baseline, 0.5)
         weights = zeros.at[-1].set(jnp.log(rate / (1 - rate)))
-        return Fit(weights, zeros + LOG_ODDS_DEVIATION**-2, zeros, self._optimiser().init(weights))
+        curvature, played = zeros + LOG_ODDS_DEVIATION**-2, zeros.at[-1].set(problem.context_bound)
+        return Fit(weights, curvature, played, self._optimiser().init(weights))
 
     def step(self, state: Fit, key: Array, obs: Obs) -> tuple[Fit, Array, ArrayLike]:
-        contexts = _scaled_contexts(obs)
+        bound = obs.problem.context_bound
         noise = jax.random.normal(key, (obs.problem.dim,)) * lax.rsqrt(state.curvature[:-1])
-        arm = obs.argmax(contexts @ (state.weights[:-1] + self.exploration * noise))
-        return state._replace(played=jnp.append(contexts[arm.astype(jnp.uint32)], 1)), arm, True
+        arm = obs.argmax(obs.contexts / bound @ (state.weights[:-1] + self.exploration * noise))
+        return state._replace(played=jnp.append(obs.contexts[arm], bound)), arm, True
 
     def update(self, state: Fit, action: Array, reward: Array) -> Fit:
         import optax
 
-        chance = jax.nn.sigmoid(state.played @ state.weights)
-        gradient = (chance - reward) * state.played
+        features = state.played / state.played[-1]
+        chance = jax.nn.sigmoid(features @ state.weights)
+        gradient = (chance - reward) * features
         change, optimiser = self._optimiser().update(gradient, state.optimiser)
         return state._replace(
             weights=optax.apply_updates(state.weights, change),
-            curvature=state.curvature + chance * (1 - chance) * jnp.square(state.played),
+            curvature=state.curvature + chance * (1 - chance) * jnp.square(features),
             optimiser=optimiser,
         )
+
+    def learn(self, state: Fit, feedback: Feedback) -> Fit:
+        credited = state._replace(played=jnp.append(feedback.context, state.played[-1]))
+        return self.update(credited, feedback.action, feedback.reward)
 
     def greedy(self, state: Fit, obs: Obs) -> Array:
         return obs.argmax(obs.contexts @ state.weights[:-1])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import Obs, Problem, State
+from bwcro_jax.policies import first_source
 from bwcro_jax.policies.linear.base import LinearPolicy
 from bwcro_jax.policies.numerics.ridge import Ridge
 
@@ -16,6 +17,10 @@ LOG_ODDS_DEVIATION = 2.0
 
 class PosteriorPolicy(LinearPolicy[State], Generic[State]):
     """A linear policy that believes its prior, which must therefore be no wider than is likely."""
+
+    def assumed(self, problem: Problem) -> tuple[Array, Array, Array]:
+        noise_var = jnp.asarray(first_source.label_variance(problem, self.noise_var), float)
+        return noise_var, *super().assumed(problem)[1:]
 
     def weight_deviation(self, problem: Problem) -> Array:
         """The prior deviation of each weight: W/√d, which gives the vector a length near W.

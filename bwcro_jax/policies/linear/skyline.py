@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import Examples, InputError, Obs, Policy, Positive, Problem
+from bwcro_jax.core import Examples, Feedback, InputError, Obs, Policy, Positive, Problem
+from bwcro_jax.policies import needs
 
 NoState = tuple[()]
 
@@ -22,6 +23,9 @@ class Fitted(Policy[NoState]):
         return state, self.greedy(state, obs), False
 
     def update(self, state: NoState, action: Array, reward: Array) -> NoState:
+        return state
+
+    def learn(self, state: NoState, feedback: Feedback) -> NoState:
         return state
 
     def greedy(self, state: NoState, obs: Obs) -> Array:
@@ -42,10 +46,9 @@ class Skyline(Policy[NoState]):
     ridge: Positive = 1e-3
 
     def check(self, problem: Problem) -> None:
-        if problem.dim == 0:
-            raise InputError("it needs contexts, and this environment has none")
-        if self.model == "logistic" and problem.rewards == "real":
-            raise InputError('model = "logistic" needs rewards within [0, 1]')
+        needs.contexts(problem)
+        if self.model == "logistic":
+            needs.bounded_rewards(problem, 'model = "logistic" needs')
 
     def study(self, examples: Examples) -> Fitted:
         from bwcro_jax.policies.numerics import regression  # SciPy is slow to import

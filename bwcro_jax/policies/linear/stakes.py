@@ -37,7 +37,7 @@ class Stakes(NamedTuple):
         regret = temperature * jnp.log(jnp.sum(odds))
         odds, temperature = _soft_odds(gaps, movement)
         chances = odds / jnp.sum(odds)
-        centred = contexts - chances @ contexts
+        centred = contexts - (chances @ contexts)[None]
         weighted = centred * (chances / temperature)[:, None]
         return cls(regret, jnp.tensordot(weighted, centred, (0, 0)))
 

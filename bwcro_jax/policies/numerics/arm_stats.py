@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -25,6 +26,7 @@ class ArmStats(NamedTuple):
         return cls(jnp.zeros(arms, jnp.int32), zeros, zeros, zeros, jnp.full(arms, jnp.inf, float))
 
     def add(self, arm: Array, reward: Array) -> "ArmStats":
+        chex.assert_rank([arm, reward], 0)
         arm = arm.astype(jnp.uint32)  # spares indexing its test for negative positions
         count, old_total = self.count[arm] + 1, self.total[arm]
         addend = self.residual[arm] + reward

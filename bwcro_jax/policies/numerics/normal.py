@@ -2,6 +2,7 @@
 
 import math
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -24,6 +25,7 @@ def expected_excess(distance: Array, deviation: Array) -> Array:
 
 def expected_shortfall(means: Array, variances: Array, best: Array) -> Array:
     """E[max θ − θ(best)], for `[arms]` beliefs of which `best` has the highest mean."""
+    chex.assert_shape([means, variances], (len(means),))
     if len(means) == 2:
         return expected_excess(jnp.abs(means[0] - means[1]), jnp.sqrt(jnp.sum(variances)))
     # ∫ P(θ(best) < x)·P(another θ > x) dx. The best arm's belief is often far the narrowest, so
@@ -31,10 +33,10 @@ def expected_shortfall(means: Array, variances: Array, best: Array) -> Array:
     deviations = jnp.sqrt(variances)
     low, middle = (means[best] + side * _REACH * deviations[best] for side in (-1, 1))
     high = jnp.max(means + _REACH * deviations)
-    is_best = (jnp.arange(len(means)) == best)[:, None]
+    is_best = (jnp.arange(len(means), dtype=best.dtype) == best)[:, None]
 
     def panel(start: Array, end: Array) -> Array:
-        x = start + (end - start) * jnp.asarray((_NODES + 1) / 2, float)
+        x = start + (end - start) * jnp.asarray((_NODES[None] + 1) / 2, float)
         below = 0.5 + 0.5 * lax.erf((x - means[:, None]) * (math.sqrt(0.5) / deviations)[:, None])
         own = jnp.sum(jnp.where(is_best, below, 0), axis=0)
         others = jnp.prod(jnp.where(is_best, 1, below), axis=0)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,18 +26,24 @@ class Ridge(NamedTuple):
 
     def variances(self, contexts: Array) -> Array:
         """xᵀΣ⁻¹x for each row x of `contexts`."""
+        chex.assert_shape(contexts, (..., len(self.weights)))
         whitened = contexts @ self.root
         return jnp.sum(whitened * whitened, axis=-1)
 
     def gain(self, context: Array) -> tuple[Array, Array]:
         """Σ⁻¹x and 1 + xᵀΣ⁻¹x. Labelling x takes their g gᵀ/a off Σ⁻¹."""
+        chex.assert_equal_shape([context, self.weights])
         whitened = context @ self.root
         return self.root @ whitened, 1 + whitened @ whitened
+
+    def greedy(self, obs: Obs) -> Array:
+        return obs.argmax(obs.contexts @ self.weights)
 
     def playing(self, obs: Obs, arm: Array) -> "Ridge":
         return self._replace(played=obs.contexts[arm.astype(jnp.uint32)])
 
     def add(self, reward: Array) -> "Ridge":
+        chex.assert_rank(reward, 0)
         whitened = self.played @ self.root
         direction, inflation = self.gain(self.played)
         surprise = reward - self.baseline - self.played @ self.weights

@@ -13,8 +13,7 @@ class Tree(NamedTuple):
     """Each node has k + 1 choices (label an arm, or stop) and 2k branches (an arm and its reward).
 
     `visits` and `losses` (their sum) are per choice. `links` is per branch: the child's node, or
-    minus the number of arrivals while there is no child yet. The arrays are flat because one
-    element of a vector is the engine's quickest lookup.
+    minus the number of arrivals while there is no child yet.
     """
 
     visits: Array
@@ -44,7 +43,9 @@ class Tree(NamedTuple):
         arrivals = 1 - self.links[branch]
         grows = (arrivals >= expand_after) & (branch != OUTSIDE)
         link = jnp.where(grows, self.size, jnp.where(branch == OUTSIDE, 0, -arrivals))
-        return self._replace(links=self.links.at[branch].set(link), size=self.size + grows)
+        return self._replace(
+            links=self.links.at[branch].set(link), size=self.size + grows.astype(jnp.int32)
+        )
 
 
 def choice_slot(node: Array, choice: Array | int, arms: int) -> Array:
@@ -52,4 +53,4 @@ def choice_slot(node: Array, choice: Array | int, arms: int) -> Array:
 
 
 def branch_slot(node: Array, arm: Array, success: Array, arms: int) -> Array:
-    return ((node * arms + arm) * 2 + success).astype(jnp.uint32)
+    return ((node * arms + arm) * 2 + success.astype(jnp.int32)).astype(jnp.uint32)

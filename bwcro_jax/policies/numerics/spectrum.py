@@ -5,6 +5,7 @@ A batched `eigvalsh` is one LAPACK call per matrix on a CPU, and a solver call o
 
 from collections.abc import Callable
 
+import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -26,6 +27,7 @@ def _stages(size: int) -> list[int]:
 
 def _eliminate(matrix: Array, rule: Elimination) -> tuple[list[Array], Array]:
     """Apply `rule` to every row but the last. Returns its results, stacked, and the last corner."""
+    chex.assert_shape(matrix, (len(matrix), len(matrix)))
     results = []
     for rows in _stages(len(matrix)):
         if rows == 1:
@@ -60,7 +62,7 @@ def _householder_step(matrix: Array, index: Array | int) -> tuple[Array, Array]:
     tail = jnp.where(positions > index, column, 0)
     squared = tail @ tail
     head = column[index + 1]
-    length = jnp.where(head < 0, -1, 1) * jnp.sqrt(squared)
+    length = jnp.where(head < 0, -1.0, 1.0) * jnp.sqrt(squared)
     normal = jnp.where(positions == index + 1, head + length, tail)
     half_square = squared + head * length
     inverse = jnp.where(half_square > 1e-30, 1 / half_square, 0)

@@ -1,25 +1,47 @@
 """The base of policies that hold another policy."""
 
-from typing import Any, Generic
+from collections.abc import Mapping
+from typing import Generic, TypeVar
 
+import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from bwcro_jax.core import Obs, Policy, Problem, State
 
+Inner = TypeVar("Inner")  # the base's state
 
-class Wrapper(Policy[State], Generic[State]):
-    """Passes on to `base` every question that does not involve the state."""
 
-    base: Policy[Any]
+class Wrapper(Policy[State], Generic[State, Inner]):
+    """Passes on to `base` every question that the wrapper has no part in."""
+
+    base: Policy[Inner]
+
+    def inner(self, state: State) -> Inner:
+        raise NotImplementedError
+
+    def told(self, obs: Obs) -> Obs:
+        """What the base sees of a step."""
+        return obs
 
     def check(self, problem: Problem) -> None:
         self.base.check(problem)
 
+    def metrics(self, state: State) -> Mapping[str, ArrayLike]:
+        return self.base.metrics(self.inner(state))
+
+    def greedy(self, state: State, obs: Obs) -> Array:
+        return self.base.greedy(self.inner(state), self.told(obs))
+
     def commitment_ends(self, obs: Obs) -> Array:
-        return self.base.commitment_ends(obs)
+        return jnp.minimum(self.base.commitment_ends(self.told(obs)), obs.horizon)
 
     def regret_constant(self, obs: Obs, printed: bool) -> Array:
         return self.base.regret_constant(obs, printed)
+
+    @property
+    def steady(self) -> bool:
+        return self.base.steady
 
     @property
     def greedy_when_unlabelled(self) -> bool:

@@ -1,25 +1,24 @@
 """A cap on the labels that any policy buys."""
 
-from typing import Any, Literal
+from typing import Generic, Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from bwcro_jax.core import Count, Obs, Policy, Problem
-from bwcro_jax.policies.wrappers.base import Wrapper
-from bwcro_jax.policies.wrappers.fixed_n import Counted
+from bwcro_jax.policies.wrappers.base import Inner, Wrapper
+from bwcro_jax.policies.wrappers.rationing import Counted, Rationing, can_order
 
 
-def _defines_greedy(policy: Policy[Any]) -> bool:
+def _defines_greedy(policy: Policy[Inner]) -> bool:
     if isinstance(policy, Wrapper):
         return _defines_greedy(policy.base)
     return type(policy).greedy is not Policy.greedy
 
 
-class Budget(Wrapper[Counted]):
-    """Follow `base` until `max_labels` labels are in, then play its best estimate without labels.
+class Budget(Rationing[Inner], Generic[Inner]):
+    """Follow `base` until `max_labels` labels are paid for, then play its best estimate.
 
     `then = "base"` goes on playing the base's own actions, as does a base without `greedy`.
 
@@ -32,41 +31,38 @@ class Budget(Wrapper[Counted]):
     then: Literal["greedy", "base"] = "greedy"
 
     @property
-    def _turns_greedy(self) -> bool:
+    def turns_greedy(self) -> bool:
         asked = self.then == "greedy" or self.base.greedy_when_unlabelled
         return asked and _defines_greedy(self.base)
 
-    def _spent(self, state: Counted) -> Array:
-        return state.labels >= self.max_labels
+    def _allowed(self, state: Counted[Inner], obs: Obs) -> Array:
+        paid = state.labels if state.paid is None else state.paid
+        return (paid < self.max_labels) & can_order(obs)
 
-    def init(self, problem: Problem) -> Counted:
-        return Counted(self.base.init(problem), jnp.int32(0))
+    def init(self, problem: Problem) -> Counted[Inner]:
+        # Under `[labels]`, some that are paid for have not arrived, and some never will.
+        paid = None if problem.labels is None else jnp.int32(0)
+        return super().init(problem)._replace(paid=paid)
 
-    def step(self, state: Counted, key: Array, obs: Obs) -> tuple[Counted, ArrayLike, Array]:
-        base, action, label = self.base.step(state.base, key, obs)
-        spent = self._spent(state)
-        if self._turns_greedy:
-            action = jnp.where(spent, self.base.greedy(state.base, obs), action)
-            # A base that forgets as it steps would otherwise drift from a commitment.
-            base = jax.tree.map(
-                lambda old, new: old if new is old else jnp.where(spent, old, new), state.base, base
-            )
-        return Counted(base, state.labels), action, jnp.logical_and(label, ~spent)
+    def step(
+        self, state: Counted[Inner], key: Array, obs: Obs
+    ) -> tuple[Counted[Inner], ArrayLike, Array]:
+        allowed = self._allowed(state, obs)
+        state, action, wanted = self.follow(state, key, obs, allowed)
+        label = jnp.where(allowed, wanted, jnp.zeros_like(wanted))
+        if state.paid is not None:
+            state = state._replace(paid=state.paid + label.astype(bool).astype(jnp.int32))
+        return state, action, label
 
-    def update(self, state: Counted, action: Array, reward: Array) -> Counted:
-        return Counted(self.base.update(state.base, action, reward), state.labels + 1)
-
-    def committed(self, state: Counted, obs: Obs) -> ArrayLike:
+    def committed(self, state: Counted[Inner], obs: Obs) -> ArrayLike:
         # The base's word covers only steps on which it wants no label, so not those it is denied.
         by_choice = self.base.committed(state.base, obs)
-        when_spent = self._turns_greedy or self.base.steady
+        when_spent = self.turns_greedy or self.base.steady
         if by_choice is False and not when_spent:
             return False
-        return jnp.where(self._spent(state), when_spent, by_choice)
-
-    def greedy(self, state: Counted, obs: Obs) -> Array:
-        return self.base.greedy(state.base, obs)
+        return jnp.where(self._allowed(state, obs), by_choice, when_spent)
 
     @property
     def steady(self) -> bool:
-        return self.base.steady
+        # It counts its requests, so it may turn greedy though none of them is met.
+        return self.base.steady and not self.turns_greedy

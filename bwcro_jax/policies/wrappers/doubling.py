@@ -1,20 +1,20 @@
 """The doubling trick (§5.3), for a horizon that is not known."""
 
 import dataclasses
-from typing import Annotated, Any
+from typing import Annotated, Generic
 
 import jax.numpy as jnp
 from annotated_types import Interval
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import InputError, Obs, Problem
+from bwcro_jax.core import Feedback, InputError, Obs, Problem
 from bwcro_jax.core.component import overriding
 from bwcro_jax.limits import MAX_HORIZON
-from bwcro_jax.policies.wrappers.base import Wrapper
+from bwcro_jax.policies.wrappers.base import Inner, Wrapper
 
 
-class Doubling(Wrapper[Any]):
+class Doubling(Wrapper[Inner, Inner], Generic[Inner]):
     """Tell `base` a horizon that starts at `first_horizon` and doubles whenever t passes it.
 
     The base keeps its data, and a commitment reopens when the horizon grows.
@@ -31,30 +31,26 @@ class Doubling(Wrapper[Any]):
             raise InputError("its base is solved in advance for one horizon, which cannot double")
         super().check(problem)
 
-    def _told(self, obs: Obs) -> Obs:
+    def told(self, obs: Obs) -> Obs:
         first = jnp.asarray(self.first_horizon, jnp.int32)
         # Shifted to as many binary digits as t − 1, it is at most one doubling short of t.
         horizon = first << jnp.maximum(lax.clz(first) - lax.clz(obs.t - 1), 0)
         return dataclasses.replace(obs, horizon=jnp.where(horizon < obs.t, 2 * horizon, horizon))
 
-    def init(self, problem: Problem) -> Any:
+    def inner(self, state: Inner) -> Inner:
+        return state
+
+    def init(self, problem: Problem) -> Inner:
         return self.base.init(problem)
 
-    def step(self, state: Any, key: Array, obs: Obs) -> tuple[Any, ArrayLike, ArrayLike]:
-        return self.base.step(state, key, self._told(obs))
+    def step(self, state: Inner, key: Array, obs: Obs) -> tuple[Inner, ArrayLike, ArrayLike]:
+        return self.base.step(state, key, self.told(obs))
 
-    def update(self, state: Any, action: Array, reward: Array) -> Any:
+    def update(self, state: Inner, action: Array, reward: Array) -> Inner:
         return self.base.update(state, action, reward)
 
-    def committed(self, state: Any, obs: Obs) -> ArrayLike:
-        return self.base.committed(state, self._told(obs))
+    def learn(self, state: Inner, feedback: Feedback) -> Inner:
+        return self.base.learn(state, feedback)
 
-    def commitment_ends(self, obs: Obs) -> Array:
-        return jnp.minimum(self.base.commitment_ends(self._told(obs)), obs.horizon)
-
-    def greedy(self, state: Any, obs: Obs) -> Array:
-        return self.base.greedy(state, self._told(obs))
-
-    @property
-    def steady(self) -> bool:
-        return self.base.steady
+    def committed(self, state: Inner, obs: Obs) -> ArrayLike:
+        return self.base.committed(state, self.told(obs))

@@ -1,25 +1,20 @@
 """Fixed-N (Algorithm 2)."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Generic, Literal
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import Obs, Positive, Problem
-from bwcro_jax.policies.k_armed.ucb import cube_root
-from bwcro_jax.policies.wrappers.base import Wrapper
+from bwcro_jax.core import Obs, Positive
+from bwcro_jax.policies import first_source
+from bwcro_jax.policies.numerics.roots import cube_root
+from bwcro_jax.policies.wrappers.base import Inner
+from bwcro_jax.policies.wrappers.rationing import Counted, Rationing, can_order
 
 
-class Counted(NamedTuple):
-    """The base's state, and how many labels have arrived."""
-
-    base: Any
-    labels: Array
-
-
-class FixedN(Wrapper[Counted]):
-    """Play `base`, and label until n = min(T, ⌈(TK/2c)^(2/3)⌉) labels are in.
+class FixedN(Rationing[Inner], Generic[Inner]):
+    """Play `base`, and label until n = min(T, ⌈(TK/2c)^(2/3)⌉) labels are in or on their way.
 
     K comes from the base unless it is set. `then = "greedy"` plays the best estimate afterwards.
     `constant = "printed"` takes the linear K without its square root.
@@ -33,37 +28,29 @@ class FixedN(Wrapper[Counted]):
     then: Literal["base", "greedy"] = "base"
     constant: Literal["root", "printed"] = "root"
 
-    def init(self, problem: Problem) -> Counted:
-        return Counted(self.base.init(problem), jnp.int32(0))
-
     def quota(self, obs: Obs) -> Array:
         """(TK/2c)^(2/3), which a count of labels is below until it reaches n."""
         printed = self.constant == "printed"
         constant = self.base.regret_constant(obs, printed) if self.K is None else self.K
-        return jnp.square(cube_root(obs.horizon.astype(float) * constant / (2 * obs.cost)))
+        cost = first_source.price(obs)
+        return jnp.square(cube_root(obs.horizon.astype(float) * constant / (2 * cost)))
 
     @property
-    def _turns_greedy(self) -> bool:
+    def turns_greedy(self) -> bool:
         return self.then == "greedy" or self.base.greedy_when_unlabelled
 
-    def step(self, state: Counted, key: Array, obs: Obs) -> tuple[Counted, ArrayLike, Array]:
-        base, action, _ = self.base.step(state.base, key, obs)
+    def step(
+        self, state: Counted[Inner], key: Array, obs: Obs
+    ) -> tuple[Counted[Inner], ArrayLike, Array]:
+        expected = state.labels + jnp.sum(obs.outstanding, dtype=jnp.int32)
         # The margin keeps rounding from buying one more label when the quota is a whole number.
-        margin = 1 - 4 * jnp.finfo(obs.cost.dtype).eps
-        label = state.labels.astype(float) < margin * self.quota(obs)
-        if self._turns_greedy:
-            action = jnp.where(label, action, self.base.greedy(state.base, obs))
-        return Counted(base, state.labels), action, label
+        margin = 1 - 4 * float(jnp.finfo(obs.cost.dtype).eps)
+        buys = (expected.astype(float) < margin * self.quota(obs)) & can_order(obs)
+        state, action, wanted = self.follow(state, key, obs, buys)
+        if not jnp.issubdtype(wanted.dtype, jnp.integer):
+            return state, action, buys
+        # From the source that the base names, or else the first.
+        return state, action, jnp.where(buys, jnp.maximum(wanted, 1), 0)
 
-    def update(self, state: Counted, action: Array, reward: Array) -> Counted:
-        return Counted(self.base.update(state.base, action, reward), state.labels + 1)
-
-    def committed(self, state: Counted, obs: Obs) -> bool:
-        return self._turns_greedy or self.base.steady
-
-    def greedy(self, state: Counted, obs: Obs) -> Array:
-        return self.base.greedy(state.base, obs)
-
-    @property
-    def steady(self) -> bool:
-        return self.base.steady
+    def committed(self, state: Counted[Inner], obs: Obs) -> bool:
+        return self.turns_greedy or self.base.steady

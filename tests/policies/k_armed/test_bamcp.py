@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import bwcro_jax as bw
-from bwcro_jax.policies.k_armed.bamcp import Belief, SearchState
+from bwcro_jax.policies.k_armed.bamcp import SearchState
+from bwcro_jax.policies.numerics.beta import Beta
 
 SMALL = bw.policies.BAMCP(simulations=600, depth=4)
 
@@ -66,7 +67,7 @@ def steps(policy, counts, horizon, stopped_for):
         priority=jnp.arange(2),
         problem=bw.Problem(arms=2),
     )
-    state = SearchState(Belief(counts[::2], counts[1::2]), jnp.int32(stopped_for))
+    state = SearchState(Beta(counts[::2], counts[1::2]), jnp.int32(stopped_for))
     return jax.vmap(lambda key: policy.step(state, key, obs))(
         jax.random.split(jax.random.key(0), 10)
     )

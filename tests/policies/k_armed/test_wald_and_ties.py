@@ -38,3 +38,10 @@ def test_mirrored_means_give_the_same_regret(policy):
         for means in ([0.4, 0.6], [0.6, 0.4])
     )
     assert (abs(left.regret - right.regret) < 4 * (left.regret_se + right.regret_se)).all()
+
+
+@pytest.mark.parametrize("cost", [0, 1e-9])
+def test_wald_stops_though_labels_are_free(cost):
+    # The threshold is 0.536·(T^1.5/1.15)^(1/3) = 51.2, which a gap of 0.9 reaches in 57 labels.
+    results = bw.run(env=bw.envs.TwoArmed(gap=0.9), policies="wald", horizon=10**4, cost=cost)
+    assert float(results.labels.mean()) == pytest.approx(57, abs=3)

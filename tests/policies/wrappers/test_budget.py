@@ -88,6 +88,7 @@ def test_a_base_without_greedy_goes_on_playing(base, observe):
     ("policy", "skips"),
     [
         (Budget(base=Restless(), max_labels=9), True),
+        (FixedN(base=Restless(), K=1.0, then="greedy"), True),
         (Budget(base=UCB(), max_labels=9, then="base"), True),
         (Budget(base=WiW(), max_labels=500), True),
         (Budget(base=DMR(), max_labels=9, then="base"), False),

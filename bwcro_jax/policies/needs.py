@@ -1,0 +1,37 @@
+"""What policies ask of a problem in `check`. Each function raises `InputError` if it is not so."""
+
+from bwcro_jax.core import InputError, Problem
+
+
+class NoOrderError(InputError):
+    """A refusal of `rounds` that a wrapper lifts by ending the order itself."""
+
+
+def fixed_arms(problem: Problem) -> None:
+    if not problem.fixed_arms:
+        raise InputError("it ignores contexts, but this environment's arms change every step")
+
+
+def contexts(problem: Problem) -> None:
+    if problem.dim == 0:
+        raise InputError("it needs contexts, and this environment has none")
+
+
+def bounded_rewards(problem: Problem, who: str = "its Beta beliefs need") -> None:
+    if problem.rewards == "real":
+        raise InputError(f"{who} rewards within [0, 1]")
+
+
+def no_label_keys(problem: Problem, *keys: str, because: str) -> None:
+    used = [key for key in keys if problem.labels is not None and key in problem.labels.in_use]
+    if used:
+        raise InputError(f"it does not work with {' or '.join(used)} in [labels]: {because}")
+
+
+def no_rounds(problem: Problem) -> None:
+    """For a policy that goes on paying until it has learnt enough."""
+    if problem.labels is not None and problem.labels.rounds is not None:
+        raise NoOrderError(
+            "it does not work with rounds in [labels]: it pays until labels arrive, and an order "
+            "is sent only when paying stops; put it inside budget or fixed_n, which end the order"
+        )
