@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # uv leaves bytecode to the first import. Without it, every command would start seconds later.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api wheel-check benchmark
+.PHONY: run test lint api wheel-check lowest-check benchmark
 
 run: $(VENV)/.core
 	$(BIN)/bwcro sweep docs/first_sweep.toml --out results/first_sweep
@@ -25,6 +25,9 @@ api: $(VENV)/.core
 
 wheel-check: $(VENV)/.core
 	bash .ci/check-wheel $(BIN)
+
+lowest-check: | $(BIN)/uv
+	bash .ci/check-lowest $(BIN)
 
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed --out results/benchmark

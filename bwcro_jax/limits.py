@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. All lie well above real use; docs/spec.md lists them."""
+"""Sizes past which input is refused, well above real use. docs/reference/spec.md lists them."""
 
 # Steps are 32-bit integers, and a doubled horizon must still fit.
 MAX_HORIZON = 1_000_000_000

@@ -20,7 +20,7 @@ def blocks(page, language):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/spec.md", "docs/own-policy.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/spec.md", "docs/own-policy.md"])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
@@ -29,8 +29,13 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_example_spec_is_valid():
-    (text,) = blocks("docs/spec.md", "toml")
-    assert list(make_spec(tomllib.loads(text), ROOT).axes) == ["horizon", "gap"]
+    first, *tables = map(tomllib.loads, blocks("docs/reference/spec.md", "toml"))
+    axes = [list(make_spec(first | table, ROOT).axes) for table in ({}, *tables)]
+    assert axes == [
+        ["horizon", "gap"],
+        ["env", "horizon", "gap"],
+        ["horizon", "gap", "delay", "crowd_flip"],
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -25,6 +25,7 @@ _LIBRARY_FOLDERS = (
 )
 # What a wrapper of a function calls: jit and caches, partials, methods and properties.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "__func__", "fget", "pyfunc")
+_WHEREABOUTS = ("__class__", "__name__", "__file__")
 _WRAPPERS = (functools.partial, functools.cached_property, MethodType, property, np.vectorize)
 
 
@@ -90,8 +91,10 @@ class _Reach:
         self.texts.setdefault(name, []).extend(texts)
 
     def _texts(self, value: object) -> Iterator[str]:
-        if isinstance(value, str | bytes | int | float | complex | range | slice | Path | None):
+        if isinstance(value, str | bytes | int | float | complex | range | slice | None):
             yield repr(value)
+        elif isinstance(value, Path):  # a project may move to another folder
+            yield value.name
         elif isinstance(value, jax.Array) and jax.dtypes.issubdtype(
             value.dtype, jax.dtypes.prng_key
         ):
@@ -151,7 +154,6 @@ class _Reach:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # not assigned yet
                 used[name] = cell.cell_contents
-        used.pop("__class__", None)
         for step in instructions:
             if step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
                 used[step.argval] = function.__globals__[step.argval]
@@ -165,6 +167,8 @@ class _Reach:
         self, used: Mapping[str, object], attributes: list[str], modules: set[str]
     ) -> None:
         for name, value in used.items():
+            if name in _WHEREABOUTS:
+                continue
             if not isinstance(value, ModuleType):
                 self.note(name, value)
             elif value.__name__ not in modules and self._is_own(value.__name__):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bwcro_jax.archive import Json
-from bwcro_jax.core import Component, Env, Policy
+from bwcro_jax.core import Component, Env, Labels, Source
 from bwcro_jax.spec.code import digest, methods_of, reached_by, source_of
 from bwcro_jax.spec.components import class_name, kind_of
 from bwcro_jax.spec.keys import Spec
@@ -22,7 +22,7 @@ Place = tuple[str, ...]  # the keys that lead to a value
 
 def describe(component: Component) -> Json:
     """JSON-ready data, in a spec file's own form wherever a file could hold the value."""
-    table: Json = {"kind": kind_of(component)} if isinstance(component, Policy | Env) else {}
+    table: Json = {} if isinstance(component, Labels | Source) else {"kind": kind_of(component)}
     table |= {key: _described(item) for key, item in vars(component).items()}
     if methods := methods_of(type(component)):
         table["code"] = digest(methods)

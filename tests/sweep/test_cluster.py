@@ -97,6 +97,13 @@ def test_an_adaptive_cluster_that_has_no_worker_starts_one(tmp_path):
         xr.testing.assert_identical(bw.run(spec, scheduler=client), bw.run(spec))
 
 
+def test_a_result_is_saved_while_a_client_is_dasks_default(client, tmp_path):
+    spec = {"env": bw.envs.Bernoulli(means=[0.4, 0.5]), "policies": "ucb", "horizon": 50}
+    with distributed.Client(client.scheduler.address):
+        results = bw.run(spec, cost=0.3, trials=77, out=tmp_path)
+        xr.testing.assert_identical(bw.load(tmp_path / "results.nc"), results)
+
+
 def test_a_bad_scheduler_is_named():
     spec = {"env": bw.envs.TwoArmed(gap=0.1), "policies": "ucb", "horizon": 5, "cost": 1}
     with pytest.raises(bw.InputError, match="cannot reach the scheduler 'nonsense://'"):

@@ -21,7 +21,9 @@ def write_result(path: Path, results: xr.Dataset) -> None:
     # Through memory, because HDF5 does not recover from a full disk.
     buffer = io.BytesIO()
     checked = {name: {"fletcher32": True} for name in results.data_vars}
-    results.to_netcdf(buffer, engine="h5netcdf", encoding=checked)  # type: ignore[call-overload]
+    # `to_netcdf` would ask a user's Dask client for a lock on the buffer, which fails.
+    with xr.backends.H5NetCDFStore.open(buffer, mode="w", lock=False) as store:
+        results.dump_to_store(store, encoding=checked)
     write_atomically(path, buffer.getbuffer())
 
 
@@ -68,6 +70,6 @@ def read_shard(path: Path, manifest: Manifest) -> Shard | None:
     return dataclasses.replace(
         shard,
         block=placement.block,
-        cells=placement.cells(layout)[shard.cells],
+        cells=placement.moved(shard.cells, layout),
         curves={name: moments[..., points] for name, moments in shard.curves.items()},
     )

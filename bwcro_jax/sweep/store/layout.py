@@ -53,12 +53,14 @@ class Placement:
     block: int
     positions: dict[str, list[int]]
 
-    def cells(self, layout: "Layout") -> np.ndarray:
-        """The new index of each old cell. `positions` is in the order of the old axes."""
+    def moved(self, cells: np.ndarray, layout: "Layout") -> np.ndarray:
+        """The new indices of some old cells. `positions` is in the order of the old axes."""
+        if not self.positions:
+            return cells
+        old = np.unravel_index(cells, [len(places) for places in self.positions.values()])
+        new = {name: np.take(self.positions[name], old[i]) for i, name in enumerate(self.positions)}
         block = layout.blocks[self.block]
-        cells = np.arange(math.prod(layout.shape(block))).reshape(layout.shape(block))
-        order = [list(block.axes).index(name) for name in self.positions]
-        return cells.transpose(order)[np.ix_(*self.positions.values())].ravel()
+        return np.asarray(np.ravel_multi_index([new[n] for n in block.axes], layout.shape(block)))
 
 
 @dataclasses.dataclass(frozen=True)
