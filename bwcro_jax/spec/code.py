@@ -14,6 +14,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bwcro_jax.core import Component
@@ -95,9 +96,7 @@ class _Reach:
             yield repr(value)
         elif isinstance(value, Path):  # a project may move to another folder
             yield value.name
-        elif isinstance(value, jax.Array) and jax.dtypes.issubdtype(
-            value.dtype, jax.dtypes.prng_key
-        ):
+        elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             yield from self._texts(jax.random.key_data(value))
         elif isinstance(value, np.ndarray | np.generic | jax.Array):
             array = np.asarray(value)

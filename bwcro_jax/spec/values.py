@@ -65,7 +65,7 @@ def _to_python(value: object) -> object:
 
 
 @functools.cache
-def _adapter(annotation: Hashable) -> pydantic.TypeAdapter[object]:
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[object]:
     return pydantic.TypeAdapter(annotation, config={"strict": True, "allow_inf_nan": False})
 
 

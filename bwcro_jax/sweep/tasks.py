@@ -46,11 +46,9 @@ class Task:
     def _per_trial(self, totals: Totals) -> dict[str, np.ndarray]:
         gap, mean, labels = totals.final
         values = _variables(gap, mean, labels, labels * self.costs.repeat(len(self.job.trials)))
-        values |= {
-            "ended_on_best": totals.last_gap == 0,
-            "steps": totals.steps,
-            "events": totals.events,
-        }
+        values["ended_on_best"] = totals.last_gap == 0
+        if totals.steps is not None and totals.events is not None:
+            values |= {"steps": totals.steps, "events": totals.events}
         return {name: values[name].reshape(self.job.cells, -1) for name in self.block.variables}
 
     def _curve_moments(self, totals: Totals) -> tuple[list[int], dict[str, np.ndarray]]:

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from bwcro_jax.core import Component, InputError
+from bwcro_jax.core import InputError
+from bwcro_jax.core.component import AnyComponent
 from bwcro_jax.engine.program import capacity_on
 from bwcro_jax.engine.runner import Progress
 from bwcro_jax.spec.components import map_parts
@@ -42,7 +43,7 @@ def _pack(task: Task) -> bytes:
     """Serialise a task with the code of any module of the user's, which a worker may lack."""
     modules: set[str] = set()
 
-    def note(part: Component) -> Component:
+    def note(part: AnyComponent) -> AnyComponent:
         modules.update(owner.__module__ for owner in type(part).__mro__)
         return part
 

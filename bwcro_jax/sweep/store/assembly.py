@@ -98,7 +98,8 @@ class Assembly:
         blocks = {shard.block for shard in shards}
         rows = {block: np.full((self._cells[block], *last), gap, dtype) for block in blocks}
         for shard, array in zip(shards, arrays, strict=True):
-            rows[shard.block][(shard.cells, shard.trials, *map(slice, array.shape[2:]))] = array
+            corner = (slice(None), shard.trials, *(slice(size) for size in array.shape[2:]))
+            rows[shard.block][corner][shard.cells] = array
         extra = shards[0].dims.get(name, []) if shards else []
         dims = (*self.layout.dims, "trial", *map(self._extra_dim, extra))
         return xr.Variable(dims, self._joined(rows, last), {"long_name": _meaning(name)})

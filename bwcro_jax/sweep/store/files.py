@@ -51,8 +51,8 @@ def _as_written(path: Path, stages: list[Stage]) -> tuple[Shard, str]:
         return format_1.shard(path.read_bytes(), stages[0].run, stages[0].layout), stages[0].run
     header, (cells, *arrays) = _SHARD.read(path)
     run, rest = header.pop("run"), iter(arrays)
-    named = {key: {name: next(rest) for name in header[key]} for key in ("values", "curves")}
-    return Shard(cells=cells, **header | named), run
+    header |= {key: {name: next(rest) for name in header[key]} for key in ("values", "curves")}
+    return Shard(cells=cells, **header), run
 
 
 def read_shard(path: Path, manifest: Manifest) -> Shard | None:

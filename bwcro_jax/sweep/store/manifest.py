@@ -37,7 +37,7 @@ class Stage:
         blocks = [Block(**block) for block in stored["layout"]["blocks"]]
         layout = Layout(**stored["layout"] | {"blocks": blocks})
         placements = [Placement(**item) for item in stored.get("placements") or ()] or None
-        return cls(**stored | {"layout": layout, "placements": placements})
+        return dataclasses.replace(cls(**stored), layout=layout, placements=placements)
 
 
 @dataclasses.dataclass(frozen=True)
