@@ -17,7 +17,7 @@ MAX_SPEC_BYTES = 4_000_000
 MAX_MAGNITUDE = 1e12
 MIN_POSITIVE = 1e-12
 
-# Data files; docs/data.md lists these.
+# Data files; docs/reference/data.md lists these.
 MAX_COLUMNS = 4_096
 # Distinct values of a categorical feature.
 MAX_LEVELS = 1_000

@@ -48,6 +48,7 @@ class Cells:
     Attributes:
         where: names a row for a message, such as "spam.csv, line 7".
         key: whether it plays a role, such as the class, and so must be filled in every row.
+        droppable: whether a message may advise leaving it out.
     """
 
     name: ColumnKey
@@ -55,6 +56,7 @@ class Cells:
     where: Callable[[int], str]
     dialect: Dialect
     key: bool = False
+    droppable: bool = False
 
     def infer(self, merge: bool = False) -> Column:
         """Numbers if the type says so or half the filled cells look it, and else categories."""
@@ -150,7 +152,7 @@ class Cells:
             return Column(self.name, values)
         row = int(wrong.argmax())
         cell = self.text()[row].as_py()
-        fix = "Correct it" + ("" if self.key else f", or set {listing('drop', self.name)}")
+        fix = "Correct it" + (f", or set {listing('drop', self.name)}" if self.droppable else "")
         if options := number_hint(cell, self.dialect):
             fix = f"Set {options}"
         if not cell:

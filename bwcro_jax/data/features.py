@@ -116,9 +116,13 @@ def _loosely(level: str) -> str:
 Feature = Numbers | Categories | Text
 
 
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+
+
 def fit_features(columns: Sequence[Column], components: int | None) -> tuple[Feature, ...]:
-    # A text column weighs as much as all the columns of numbers and categories together.
-    variance = max(1, sum(not column.is_text for column in columns))
+    # A text column has a variance of 1 for each other column that varies, so neither drowns.
+    variance = max(1, sum(not column.is_text and _varies(column.values) for column in columns))
 
     def fit(column: Column) -> Feature:
         if column.is_text:

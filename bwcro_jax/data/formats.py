@@ -93,6 +93,8 @@ def _read_arff(path: Path, dialect: Dialect, max_rows: int | None) -> Sheet:
         text = [line.strip().expandtabs(1) for line in lines]
     text[: dialect.skip_rows] = [""] * min(dialect.skip_rows, len(text))
     filled = [number for number, line in enumerate(text, 1) if line[:1] not in ("", "%")]
+    if not filled:
+        raise InputError(f"{path} is empty")
     # A sparse row is short in the file, and whole in memory.
     width = sum(line.lower().startswith("@attribute") for line in text)
     check_size(str(path), len(filled) - width, width)
@@ -100,7 +102,7 @@ def _read_arff(path: Path, dialect: Dialect, max_rows: int | None) -> Sheet:
         content = arff.load(iter(text))
     except arff.ArffException as error:
         cause = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
-        shown = text[error.line - 1][:60] if text else ""
+        shown = text[error.line - 1][:60]
         raise InputError(f"{path}, line {error.line} is not ARFF ({cause}): {shown!r}") from None
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path} is not an ARFF file ({error})") from None

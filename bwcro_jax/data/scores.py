@@ -1,5 +1,6 @@
 """Reads a table of ratings, wide or long, in which candidates are rated on items."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -131,7 +132,7 @@ def _long(
             "again: keep one rating, or their mean"
         )
     values = np.full((len(items), len(names)), np.nan)
-    values[rows, columns] = score.numbers().values
+    values[rows, columns] = dataclasses.replace(score, droppable=False).numbers().values
     return values, tuple(names)
 
 

@@ -62,6 +62,8 @@ def _read_files(
     for file in files:
         format = find_format(file, given.format, given.dialect)
         if format == "libsvm":  # whose files share one set of columns
+            if max_rows is not None:
+                raise InputError("max_events does not apply to LIBSVM files, which are read whole")
             return read_libsvm(files, given.dialect)
         sheet = read_file(file, format, given.dialect, max_rows and max_rows - rows, wanted)
         sheets.append(sheet)
@@ -82,7 +84,7 @@ def joined_cells(sheets: Sequence[Sheet], position: int, dialect: Dialect, key: 
         common = pa.float64() if all(map(is_number_type, kinds)) else pa.string()
         chunks = [chunk.cast(common, safe=False) for chunk in chunks]
     where = functools.partial(_where, sheets)
-    return Cells(sheets[0].names[position], pa.chunked_array(chunks), where, dialect, key)
+    return Cells(sheets[0].names[position], pa.chunked_array(chunks), where, dialect, key, not key)
 
 
 def _where(sheets: Sequence[Sheet], row: int) -> str:

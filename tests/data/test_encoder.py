@@ -98,6 +98,11 @@ def test_text_alone_is_repeatable_and_places_new_words_by_their_parts():
     assert KINDS[np.argmax(new @ one.rows.T, axis=1)].tolist() == [0, 1, 1]
 
 
+def test_a_constant_column_does_not_change_the_weight_of_text(env):
+    padded = Classification(table=FRAME.assign(same=1), label="kind", text=["post"]).load()
+    np.testing.assert_allclose(padded.rows @ padded.rows.T, env.rows @ env.rows.T, atol=1e-5)
+
+
 def test_text_that_cannot_be_used():
     with pytest.raises(InputError, match="share no words"):
         Classification(table={"t": ["aa", "bb", ""], "y": [0, 1, 0]}, text=["t"]).load()

@@ -97,7 +97,7 @@ def test_times_of_day_are_not_libsvm(load):
         ("a.arff", ARFF.replace("26,", "2o,"), "line 11 .*bad numerical value"),
         ("a.arff", ARFF.replace(" yes\n", " ?\n"), "line 11, column 'lived' is empty"),
         ("a.arff", "a,b\n1,2\n", "not ARFF"),
-        ("a.arff", "", "not ARFF"),
+        ("a.arff", "", "is empty"),
         ("a.svm", LIBSVM.replace("0.43", "0,43"), "not in LIBSVM format.*0,43"),
         ("a.svm", "", "no rows"),
         ("a.svm", "1 " + " ".join(f"{i}:1" for i in range(5000)), "5,001 columns"),
