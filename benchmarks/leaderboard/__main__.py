@@ -37,8 +37,8 @@ def main() -> None:
         f"Written by `{command}`. Regret is the total over the horizon, label costs included, ± a "
         "95% interval; the lowest mean in a column is bold. Policies in a table face the same "
         "draws, and have their default settings unless a row says otherwise. `fixed_n` plays "
-        "greedily after its labels when its base is a Thompson sampler. [beyond.md](beyond.md) "
-        "and [learners.md](learners.md) describe the policies that are not in the paper.",
+        "greedily after its labels when its base is a Thompson sampler. [Policies](reference/policies.md) "
+        "describes each policy.",
         "The optimum is exact and the other regrets are sampled, so a ratio can fall below 1.",
         "## Targets",
         targets,

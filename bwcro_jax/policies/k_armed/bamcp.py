@@ -8,7 +8,7 @@ from annotated_types import Interval
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Positive, Problem, static
-from bwcro_jax.policies import first_source, needs
+from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.numerics.beta import Beta, beta_draws
 from bwcro_jax.policies.numerics.search_tree import OUTSIDE, ROOT, Tree, branch_slot, choice_slot
@@ -56,8 +56,8 @@ class BAMCP(Policy[SearchState]):
 
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
-        because = "its search takes each label to be exact and in hand by the next step; use voi"
-        needs.no_label_keys(problem, "delay", "flip", "rounds", because=because)
+        because = "its search takes labels to be instant, exact and of one price; use voi"
+        needs.no_label_keys(problem, "delay", "flip", "rounds", "prices", because=because)
         if problem.rewards != "binary":
             raise InputError("its Beta beliefs need rewards of 0 or 1")
         if problem.arms > _MOST_ARMS:
@@ -96,7 +96,7 @@ class BAMCP(Policy[SearchState]):
         return _least(tree.choices(jnp.int32(ROOT), arms)[1], obs)
 
     def _simulate(self, tree: Tree, belief: Beta, key: Array, obs: Obs) -> Tree:
-        arms, prices = obs.problem.arms, first_source.prices(obs)
+        arms = obs.problem.arms
         means_key, rewards_key = jax.random.split(key)
         means = beta_draws(means_key, *belief)
 
@@ -114,7 +114,7 @@ class BAMCP(Policy[SearchState]):
                 node=jnp.maximum(link, OUTSIDE),
                 belief=walk.belief.add(jnp.where(labels, arm, arms), success.astype(float)),
                 steps_left=walk.steps_left - labels.astype(float),
-                loss=walk.loss + jnp.where(labels, prices[arm] + walk.belief.misses[arm], 0),
+                loss=walk.loss + jnp.where(labels, obs.cost + walk.belief.misses[arm], 0),
                 exit=jnp.where(labels & (link <= 0), branch, walk.exit),
             )
             return onward, (choice_slot(node, choice, arms), walk.loss)
