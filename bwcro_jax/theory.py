@@ -54,7 +54,8 @@ def worst_case_gap(horizon: ArrayLike, cost: ArrayLike) -> Floats:
     >>> print(f"{worst_case_gap(horizon=8000, cost=1):.3f}")
     0.050
     """
-    return np.cbrt(_checked("cost", cost, 0) / _checked("horizon", horizon, 1))
+    horizon, cost = _checked("horizon", horizon, 1), _checked("cost", cost, 0)
+    return np.cbrt(cost / horizon)
 
 
 def lower_bound(horizon: ArrayLike, cost: ArrayLike, arms: ArrayLike) -> Floats:

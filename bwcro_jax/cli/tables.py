@@ -158,7 +158,12 @@ def compare(
 
     options = _given(test=test, correction=correction, family=family, better=better)
     found = stats.compare(
-        selected(folder, at), versus, variable, per_step=per_step, confidence=confidence, **options
+        selected(folder, at),
+        versus,
+        variable,
+        per_step=per_step,
+        confidence=confidence,
+        **options,  # type: ignore[arg-type]
     )
     _put_out(found, form, csv, overwrite)
 

@@ -56,7 +56,7 @@ def _columns(entries: np.ndarray, room: float) -> int:
 
 def _extent(axis: Axis) -> Bbox:
     """Of its ticks and caption. Axes that share theirs with a neighbour may have none."""
-    return axis.get_tightbbox() or Bbox.from_bounds(*axis.axes.bbox.p0, 0, 0)
+    return axis.get_tightbbox() or axis.axes.bbox.shrunk(0, 0)
 
 
 def under_axes(ax: Axes, handles: Sequence[Artist] | None = None, title: str | None = None) -> None:

@@ -14,7 +14,6 @@ import numpy as np
 import xarray as xr
 from matplotlib import cbook, colors
 from matplotlib.lines import Line2D
-from matplotlib.typing import LineStyleType
 
 from bwcro_jax.errors import InputError, naming
 from bwcro_jax.plots.canvas import literal
@@ -41,7 +40,7 @@ _SPARE_LOOKS = [("#aa4499", "H"), ("#225555", "8"), ("#5d3a9b", "X"), ("#ee6677"
 _WRAPPER_DASHES = {"doubling": "--", "budget": ":"}
 # What sets apart policies that would otherwise look alike. The lengths are coprime.
 _SHADES = (-0.45, 0.4, -0.7, 0.6, -0.25)
-_DASHES: tuple[LineStyleType, ...] = ("-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+_DASHES = ("-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 _MARKERS = ("X", "^", "s", "o", "v", "D", "P")
 _MOST_ALIKE = 60
 
@@ -51,7 +50,7 @@ class Style(NamedTuple):
 
     color: str
     marker: str
-    linestyle: LineStyleType
+    linestyle: str | tuple[int, tuple[int, ...]]
     fill: str
     extra: Mapping[str, object] = {}  # the user's keywords, which overrule the others
 

@@ -45,16 +45,24 @@ def _pairs(results: xr.Dataset, versus: str | None, variable: str) -> list[tuple
 
 
 def _test_numbers(results: xr.Dataset, pairs: list[tuple[str, str]], axes: list[str]) -> np.ndarray:
-    """`[pair, *axes]`: the first row with each row's test, which a third policy's axis repeats."""
-    idle = {
-        name: {axis for axis in axes if repeats_along(results.sel(policy=name), axis)}
-        for name in policies_of(results)
-    }
+    """`[pair, *axes]`: the first row with each row's test.
+
+    A test is repeated along an axis that only other policies or other environments have.
+    """
     shape = (len(pairs), *(results.sizes[axis] for axis in axes))
     numbers = np.arange(np.prod(shape)).reshape(shape)
-    for row, (a, b) in enumerate(pairs):
-        firsts = [slice(1 if axis in idle[a] & idle[b] else None) for axis in axes]
-        numbers[row] = numbers[(row, *firsts)]
+    for env in range(results.sizes.get("env", 1)):
+        own = {"env": slice(env, env + 1)}
+        part = results.isel(own, missing_dims="ignore")
+        idle = {
+            name: {axis for axis in axes if repeats_along(part.sel(policy=name), axis)}
+            for name in policies_of(results)
+        }
+        for row, (a, b) in enumerate(pairs):
+            rows = numbers[(row, ..., *(own.get(axis, slice(None)) for axis in axes))]
+            rows[...] = rows[
+                tuple(slice(1 if axis in idle[a] & idle[b] else None) for axis in axes)
+            ]
     return numbers
 
 

@@ -56,6 +56,14 @@ def test_a_test_repeated_along_a_third_policys_axis_counts_once():
     assert table.p_adjusted.tolist() == approx((4 + 2) * table.p)
 
 
+def test_a_test_repeated_along_another_environments_axis_counts_once():
+    regret = np.random.default_rng(0).normal([[[[0]]], [[[3]]]], size=(2, 2, 3, 9))
+    regret[:, 1] = regret[:, 1, :1]
+    results = handmade(regret, axes={"env": ["gapped", "plain"], "gap": [1, 2, 3]})
+    table = stats.compare(results, correction="bonferroni")
+    assert (table.p_adjusted / table.p).tolist() == approx([3 + 1] * 6)
+
+
 def test_proportions_and_constant_differences_are_judged_by_their_signs():
     hits = [[True] * 9 + [False], [False] * 7 + [True] * 3]
     results = handmade([[1] * 10, [2] * 10], ended_on_best=hits)

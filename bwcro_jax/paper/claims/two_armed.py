@@ -18,7 +18,7 @@ from bwcro_jax.theory import worst_case_gap
 
 
 def predicted_gap(run: Reading) -> xr.DataArray:
-    return worst_case_gap(run.results["horizon"], run.results["cost"])
+    return xr.DataArray(worst_case_gap(run.results["horizon"], run.results["cost"]))
 
 
 def _nearest(values: xr.DataArray, gap: xr.DataArray) -> xr.DataArray:
@@ -122,7 +122,7 @@ def longer_is_better(run: Reading) -> list[Finding]:
 def wiw_gains_at_the_hardest_gap(run: Reading) -> list[Finding]:
     regret = run.regret("WiW")
     fall = end(regret, "horizon", "least") - end(regret, "horizon", "most")
-    middle = worst_case_gap(run.results["horizon"].median(), run.results["cost"])
+    middle = xr.DataArray(worst_case_gap(run.results["horizon"].median(), run.results["cost"]))
     found = mean(_nearest(fall, middle) - fall.mean("gap"))
     measure = "its fall in regret per step at the middle T's hardest Δ, less that over all Δ"
     return [check(measure, found, above=0)]
