@@ -41,7 +41,7 @@ def _checked(name: str, value: ArrayLike, least: float, *, inclusive: bool = Tru
     return value.astype(float) if isinstance(value, xr.DataArray) else numbers
 
 
-def _confidence_log(events: ArrayLike, delta: ArrayLike) -> Floats:
+def _confidence_log(events: Floats, delta: ArrayLike) -> Floats:
     delta = _checked("delta", delta, 0, inclusive=False)
     if np.any(delta > 1):
         raise InputError("delta is the chance that the bound fails, so it should be at most 1")
@@ -54,8 +54,7 @@ def worst_case_gap(horizon: ArrayLike, cost: ArrayLike) -> Floats:
     >>> print(f"{worst_case_gap(horizon=8000, cost=1):.3f}")
     0.050
     """
-    horizon, cost = _checked("horizon", horizon, 1), _checked("cost", cost, 0)
-    return np.cbrt(cost / horizon)
+    return np.cbrt(_checked("cost", cost, 0) / _checked("horizon", horizon, 1))
 
 
 def lower_bound(horizon: ArrayLike, cost: ArrayLike, arms: ArrayLike) -> Floats:

@@ -54,12 +54,13 @@ def _test_numbers(results: xr.Dataset, pairs: list[tuple[str, str]], axes: list[
     for env in range(results.sizes.get("env", 1)):
         own = {"env": slice(env, env + 1)}
         part = results.isel(own, missing_dims="ignore")
+        place = [own.get(axis, slice(None)) for axis in axes]
         idle = {
             name: {axis for axis in axes if repeats_along(part.sel(policy=name), axis)}
             for name in policies_of(results)
         }
         for row, (a, b) in enumerate(pairs):
-            rows = numbers[(row, ..., *(own.get(axis, slice(None)) for axis in axes))]
+            rows = numbers[row, ..., *place]
             rows[...] = rows[
                 tuple(slice(1 if axis in idle[a] & idle[b] else None) for axis in axes)
             ]
