@@ -126,7 +126,7 @@ def test_bad_arguments_get_one_line(bwcro, stored, arguments, message):
 def test_a_real_sweep_can_be_read_while_unfinished(bwcro, tmp_path):
     env = bw.envs.TwoArmed(gap=0.5)
     bw.run(env=env, policies=["ucb", "wiw"], horizon=1000, cost=1, trials=50, out=tmp_path)
-    for path in (tmp_path / "results.nc", *tmp_path.glob("shards/0001-*")):
+    for path in (tmp_path / "results.nc", *tmp_path.glob("shards/0001-0001-*")):
         path.unlink()
     status, out, err = bwcro("table", tmp_path, "--variable", "labels")
     assert (status, "50.0% finished" in err) == (0, True)
