@@ -11,7 +11,8 @@ from bwcro_jax.spec.keys import make_spec
 from docs import build_api
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+DATA_SETS = ("spambase", "davidson", "alpaca_eval")
 
 
 def blocks(page, language):
@@ -20,12 +21,22 @@ def blocks(page, language):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reference/spec.md", "docs/own-policy.md"])
-def test_python_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.name != "api.md" and blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_python_examples_run(page, tmp_path, monkeypatch, request):
+    """A page's blocks run as one program, in a folder that holds the data sets that they name."""
+    program = "\n".join(blocks(page, "python"))
+    for name in DATA_SETS:
+        if f'"{name}/' in program:
+            (tmp_path / name).symlink_to(request.getfixturevalue("shared") / "data" / name)
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    exec("\n".join(blocks(page, "python")), names)
-    assert names["results"].regret.notnull().all()
+    exec(program, names)
+    if "results" in names:
+        assert names["results"].labels.notnull().all()
 
 
 def test_the_example_spec_is_valid():
