@@ -28,7 +28,7 @@ LAYERS = [
 ]
 INSIDE = {
     "policies": ["wrappers", "classifiers", "linear", "k_armed", "numerics"],
-    "sweep": ["run", "growth executors", "sharding", "tasks", "grid", "store"],
+    "sweep": ["run", "growth executors", "sharding", "tasks", "grid", "variables", "store"],
 }
 # What a part must not import, though it is further down.
 BARRED = {

@@ -14,7 +14,7 @@ from bwcro_jax.agent.inputs import Outside, checked_contexts, checked_reward
 from bwcro_jax.agent.saved_policy import saved_policy
 from bwcro_jax.core import Env, InputError, Policy, Problem
 from bwcro_jax.core.component import overriding
-from bwcro_jax.engine.job import Precision, numerics, stack_cells
+from bwcro_jax.engine.job import Precision, cast_setting, numerics
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_HORIZON
@@ -98,9 +98,10 @@ class Agent:
         self._options: dict[str, Any] = dict(zip(_OPTIONS, values, strict=True))
         self._last_step, self._precision = setting.horizon, precision
         with numerics(precision):
-            self._setting = jax.device_put(stack_cells([setting], precision))
+            self._setting = jax.device_put(cast_setting(setting, precision))
             self._trial, state = stepping.start(self._setting, trial_keys(seed, np.array([trial])))
         self._progress = _Progress(state)
+        self._context = np.zeros(self._problem.dim, precision)
 
     @property
     def steps(self) -> int:
@@ -148,6 +149,7 @@ class Agent:
             raise InputError(f"step {t} would put a NaN in the policy's state")
         if not 0 <= action < arms:
             raise InputError(f"the policy plays arm {action}, but the arms are 0 to {arms - 1}")
+        self._context = seen[action]
         self._progress = _Progress(state, now.steps + 1, now.labels, action if pay else None)
         return Decision(action, bool(pay))
 
@@ -156,7 +158,7 @@ class Agent:
         now, action = self._progress, np.int32(self._awaited())
         value = np.asarray(checked_reward(reward, self._problem), self._precision)
         with numerics(self._precision):
-            state, spoilt = stepping.absorb(self._setting, now.state, action, value)
+            state, spoilt = stepping.absorb(self._setting, now.state, action, value, self._context)
         if spoilt:
             raise InputError(f"reward = {value} would put a NaN in the policy's state")
         self._progress = _Progress(state, now.steps, now.labels + 1)

@@ -81,8 +81,8 @@ class Labels(Component):
     def sellers(self) -> list[Source]:
         """Each source with every key filled in; one source if none is named."""
         shared = {key: value for key, value in vars(self).items() if key in vars(Source())}
-        given = (self.sources or {"": {}}).values()
-        own = [vars(source) if isinstance(source, Source) else source for source in given]
+        given = self.sources.values() if self.sources else ()
+        own = [vars(source) if isinstance(source, Source) else source for source in given] or [{}]
         return [
             Source(**shared | {key: value for key, value in keys.items() if value is not None})
             for keys in own

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +9,15 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax import envs
-from bwcro_jax.core import InputError, LoggedEnv
+from bwcro_jax.core import InputError
 from bwcro_jax.core.component import with_fields
+from bwcro_jax.engine.batching import with_keys
+from bwcro_jax.engine.commitment import Commitment, commitment
 from bwcro_jax.engine.job import cast_setting, numerics
 from bwcro_jax.engine.recording import Recording, record
+from bwcro_jax.engine.setting import Setting
+from bwcro_jax.engine.step import Trial, begin, blank_feedback, decide, observe
 from bwcro_jax.engine.streams import trial_keys
-from bwcro_jax.engine.trial import Setting, begin, commitment, decide, first_obs
 from bwcro_jax.spec.cell import single_cell
 from bwcro_jax.spec.components import EnvLike, PolicyLike
 
@@ -56,13 +58,13 @@ def check_policy(
 
 
 def _faults(setting: Setting) -> Iterator[str]:
-    recording = record(setting, seed=0, trial=0, precision="float32")
+    recording = record(setting, seed=0, trial=0, precision="float32", engine="auto")
     yield from _bad_values(recording, setting.env.problem().arms)
     with numerics("float32"):
         setting = cast_setting(setting, "float32")
         keys = trial_keys(0, np.arange(_TIED_TRIALS)).T
         yield from _impurity(setting, keys[0])
-        if not isinstance(setting.env, LoggedEnv):
+        if setting.env.knows_means:
             yield from _broken_commitment(setting, keys[0], recording)
             yield from _biased_ties(setting, keys)
 
@@ -80,11 +82,12 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
     """Python code runs once, when it is traced, so whatever it draws or counts is then frozen."""
 
     def snapshot() -> str:
-        def one_step(setting: Setting, key: Array) -> Any:
-            trial, state = begin(setting, key)
-            obs, policy = first_obs(setting, trial), setting.policy
-            stepped = policy.step(state, jax.random.key(0), obs)
-            return policy.init(obs.problem), stepped, policy.update(state, obs.t - 1, obs.cost)
+        def one_step(setting: Setting, key: Array) -> object:
+            trial, policy, draws = begin(setting, key), setting.policy, jax.random.key(0)
+            obs = observe(setting, trial, jnp.int32(1))[1]
+            first = policy.init(with_fields(obs.problem, key=draws))
+            learnt = policy.learn(trial.state, blank_feedback(setting))
+            return first, policy.step(trial.state, draws, obs), learnt
 
         traced = jax.make_jaxpr(one_step)(setting, key)
         return repr((traced, traced.consts, random.getstate(), np.random.get_state()))
@@ -98,11 +101,15 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
 
 def _broken_commitment(setting: Setting, key: np.ndarray, recording: Recording) -> Iterator[str]:
     @jax.jit
-    def promises(setting: Setting, states: Any, steps: Array) -> Any:
-        trial, _ = begin(setting, jnp.asarray(key))
-        return jax.vmap(lambda state, t: commitment(setting, trial, state, t))(states, steps)
+    def promises(setting: Setting, states: object, steps: Array) -> Commitment | None:
+        trial = begin(setting, jnp.asarray(key))
 
-    actions, labels = recording.outcomes.action, recording.outcomes.label
+        def promise(state: object, t: Array) -> Commitment | None:
+            return commitment(setting, trial._replace(state=with_keys(state, trial.state)), t)
+
+        return jax.vmap(promise)(states, steps)
+
+    actions, labels = recording.outcomes.action, recording.outcomes.source != 0
     steps = np.arange(2, len(actions) + 1, dtype=np.int32)
     held = promises(setting, jax.tree.map(lambda leaf: leaf[:-1], recording.states), steps)
     for step, until in zip(steps, np.asarray(held.until), strict=True) if held else ():
@@ -117,13 +124,14 @@ def _broken_commitment(setting: Setting, key: np.ndarray, recording: Recording) 
 
 def _biased_ties(setting: Setting, keys: np.ndarray) -> Iterator[str]:
     def unlabelled_actions(setting: Setting, key: Array) -> Array:
-        trial, state = begin(setting, key)
-        obs = first_obs(setting, trial)
+        first = begin(setting, key)
+        obs = observe(setting, first, jnp.int32(1))[1]
 
-        def step(state: Any, t: Array) -> tuple[Any, Array]:
-            return decide(setting.policy, state, key, with_fields(obs, t=t))[:2]
+        def step(trial: Trial, t: Array) -> tuple[Trial, Array]:
+            decision = decide(setting, trial, with_fields(obs, t=t))
+            return trial._replace(state=decision.state), decision.action
 
-        return lax.scan(step, state, jnp.minimum(jnp.arange(_TIED_STEPS) + 1, obs.horizon))[1]
+        return lax.scan(step, first, jnp.minimum(jnp.arange(_TIED_STEPS) + 1, obs.horizon))[1]
 
     problem = setting.env.problem()
     if problem.holdout is None and problem.arms > 1:

@@ -6,13 +6,14 @@ import psutil
 import xarray as xr
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import InputError, LoggedEnv
+from bwcro_jax.core import InputError
+from bwcro_jax.engine.batching import Engine
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.recording import Recording, record
-from bwcro_jax.engine.setting import Pairing
+from bwcro_jax.engine.setting import Pairing, Setting
 from bwcro_jax.spec.cell import single_cell
 from bwcro_jax.spec.components import EnvLike, LabelsLike, PolicyLike
-from bwcro_jax.spec.keys import Engine, TrialNumber
+from bwcro_jax.spec.keys import TrialNumber
 from bwcro_jax.spec.values import checked_scalar
 
 Variables = dict[str, tuple[str | tuple[str, ...], ArrayLike]]
@@ -36,6 +37,10 @@ def trace(
     The result has each step's `action`, `label`, drawn `reward` (seen or not, before any cost),
     `regret` and `contexts`, and each array of the state after that step as `state.<field>`.
 
+    With `labels` it also has each step's `source` (0 for none), its `fee` as a multiple of the
+    cost, and what is `outstanding` after it. A paid step has what its label `reported` (the class,
+    where labels reveal it), whether it is `lost`, and the step at whose end it `arrives`.
+
     >>> import bwcro_jax as bw
     >>> steps = bw.trace("ucb", bw.envs.TwoArmed(gap=0.2), horizon=50, cost=1)
     >>> int(steps.label.sum()), int(steps["state.count"].sel(t=10).sum())
@@ -45,20 +50,24 @@ def trace(
     cell = single_cell(policy, env=env, horizon=horizon, cost=cost, labels=labels, **options)
     trial = checked_scalar("trial", trial, TrialNumber)
     setting = cell.setting
-    needed = 3 * setting.horizon * cell.lane_bytes
+    needed = 3 * setting.horizon * cell.size.step
     if needed > psutil.virtual_memory().available:
         raise InputError(
             f"horizon = {setting.horizon:,}: a trace would need {needed / 1e9:,.0f} GB of memory"
         )
-    recording = record(setting, cell.spec.seed, trial, precision)
+    recording = record(setting, cell.spec.seed, trial, precision, cell.spec.engine)
     outcomes = recording.outcomes
     variables: Variables = {
-        name: ("t", getattr(outcomes, name)) for name in ("action", "label", "reward")
+        "action": ("t", outcomes.action),
+        "label": ("t", outcomes.source != 0),
+        "reward": ("t", outcomes.reward),
     }
-    if not isinstance(setting.env, LoggedEnv):
-        variables["regret"] = ("t", outcomes.gap + setting.cost * outcomes.label)
+    if setting.env.knows_means:
+        variables["regret"] = ("t", outcomes.gap + np.float64(setting.cost) * outcomes.fee)
     if outcomes.contexts.shape[-1]:
         variables["contexts"] = (("t", "arm", "feature"), outcomes.contexts)
+    if setting.labels is not None:
+        variables |= _label_variables(setting, recording)
     coords = {
         "t": np.arange(1, len(outcomes.action) + 1),
         "horizon": setting.horizon,
@@ -67,6 +76,29 @@ def trace(
     return xr.Dataset(
         variables | _state_variables(recording), coords, {"seed": seed, "trial": trial}
     )
+
+
+def _label_variables(setting: Setting, recording: Recording) -> Variables:
+    outcomes, receipt = recording.outcomes, recording.outcomes.receipt
+    assert receipt is not None and recording.outstanding is not None and setting.labels is not None
+    paid, steps = np.asarray(outcomes.source) != 0, np.arange(1, len(outcomes.source) + 1)
+    arrives = steps + np.asarray(receipt.delay)
+    if setting.labels.rounds is not None:
+        for first, sent in np.flatnonzero(np.diff(paid, prepend=False, append=False)).reshape(
+            -1, 2
+        ):
+            arrives[first:sent] = sent + 1 + receipt.delay[first:sent].max()
+    reported = receipt.reported.reward
+    if receipt.reported.rewards is not None:
+        reported = jax.vmap(setting.problem.class_of)(receipt.reported.rewards)
+    return {
+        "source": ("t", outcomes.source),
+        "fee": ("t", outcomes.fee),
+        "outstanding": (("t", "arm"), recording.outstanding.sum(axis=1)),
+        "reported": ("t", np.where(paid, reported, np.nan)),
+        "lost": ("t", paid & receipt.lost),
+        "arrives": ("t", np.where(paid, arrives, 0)),
+    }
 
 
 def _state_variables(recording: Recording) -> Variables:

@@ -1,6 +1,6 @@
-"""The engine's three calls of a policy.
+"""The engine's calls of a policy.
 
-Each is jitted on its own. It is then traced once however many programs use it, and it rounds alike
+A call that is jitted on its own is traced once however many programs use it, and rounds alike
 in all of them: the compiler fuses a product into a sum only within one jitted function.
 """
 
@@ -57,7 +57,8 @@ def decide(policy: Policy[State], state: State, key: Array, obs: Obs) -> Decisio
     state, chosen, spoilt = watched(step, state)
     # Without the barrier XLA may compute a decision once for each use, and round a near-tie
     # differently each time: one arm would be played and another credited.
-    return Decision(state, *lax.optimization_barrier(chosen), spoilt)
+    action, label = lax.optimization_barrier(chosen)
+    return Decision(state, action, label, spoilt)
 
 
 @jax.jit
@@ -65,6 +66,10 @@ def learn(policy: Policy[State], state: State, feedback: Feedback) -> tuple[Stat
     """The state after a label, and whether that put a NaN in it."""
     state, _, spoilt = watched(lambda state: (as_arrays(policy.learn(state, feedback)), ()), state)
     return state, spoilt
+
+
+def metrics(policy: Policy[State], state: State) -> dict[str, Array]:
+    return as_arrays({name: jnp.asarray(value) for name, value in policy.metrics(state).items()})
 
 
 def learn_if(

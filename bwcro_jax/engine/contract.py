@@ -2,17 +2,24 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import InputError, LoggedEnv
+from bwcro_jax.core import InputError, Obs, Policy, Pull
+from bwcro_jax.core.component import Component, overriding, parts, with_fields
+from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.job import Precision, cast_setting, numerics
-from bwcro_jax.engine.trial import Setting, begin, first_obs, meet, raw_decision, updated
+from bwcro_jax.engine.setting import Setting, as_arrays
+from bwcro_jax.engine.sizing import Size
+from bwcro_jax.engine.step import Trial, begin, blank_feedback, observe
+from bwcro_jax.engine.watch import depends_on
+from bwcro_jax.limits import MAX_QUEUE_BYTES
+
+Shape = jax.ShapeDtypeStruct
 
 _BRANCHING = (
     jax.errors.ConcretizationTypeError,
@@ -37,59 +44,128 @@ def _calling(method: str) -> Iterator[None]:
         raise InputError(f"{method} raised {type(error).__name__}: {summary}") from error
 
 
-def _describe(value: Any) -> str:
+def _describe(value: Array) -> str:
     return f"{value.dtype}{list(value.shape)}"
 
 
-def _check_same_state(method: str, before: Any, after: Any) -> None:
+def _check_same(method: str, name: str, before: object, after: object) -> None:
     if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
-        shapes = [jax.tree.map(_describe, state) for state in (after, before)]
-        raise InputError(f"`{method}` returns the state {shapes[0]}, but `init` made {shapes[1]}")
+        shapes = [jax.tree.map(_describe, tree) for tree in (after, before)]
+        raise InputError(f"`{method}` returns the {name} {shapes[0]}, but `init` made {shapes[1]}")
     pairs = zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True)
     for (path, old), new in pairs:
         if _describe(old) != _describe(new):
             raise InputError(
-                f"`{method}` turns state{jax.tree_util.keystr(path)} from {_describe(old)} into "
+                f"`{method}` turns {name}{jax.tree_util.keystr(path)} from {_describe(old)} into "
                 f"{_describe(new)}; it must keep the shape and dtype that `init` gave it"
             )
 
 
-def _check_round(setting: Setting, trial: Any) -> None:
-    means, obs = meet(setting, trial, jnp.int32(1))
+def _checked_round(setting: Setting, trial: Trial, key: Array) -> Obs:
+    env, one = setting.env, jnp.int32(1)
+    with _calling("the environment's `round`"):
+        means, obs = observe(setting, trial, one)
     arms, dim = obs.problem.arms, obs.problem.dim
     if means.shape != (arms,) or obs.contexts.shape != (arms, dim):
         raise InputError(
             f"the environment's `round` gives means of shape {means.shape} and contexts of shape "
             f"{obs.contexts.shape}, but its `problem` says arms = {arms} and dim = {dim}"
         )
-    if jnp.shape(setting.env.reward(means[0], jnp.full((), 0.5, float))) != ():
-        raise InputError("the environment's `reward` must return one number")
+    with _calling("the environment's `reward`"):
+        pull = Pull(
+            one, means[0], jnp.full((), 0.5, float), key, one if obs.problem.items else None
+        )
+        if jnp.shape(env.pay(trial.instance, pull)) != ():
+            raise InputError("the environment's `reward` must return one number")
+    with _calling("the environment's `move`"):
+        _check_same(
+            "move", "instance", trial.instance, as_arrays(env.move(trial.instance, key, one, one))
+        )
+    return obs
 
 
-def _one_step(setting: Setting, key: Array) -> Any:
-    policy = setting.policy
-    with _calling("`init`"):
-        trial, state = begin(setting, key)
-    with _calling("the environment's `round`"):
-        if not isinstance(setting.env, LoggedEnv):
-            _check_round(setting, trial)
-        obs = first_obs(setting, trial)
+def _check_step(setting: Setting, trial: Trial, key: Array, obs: Obs) -> None:
     with _calling("`step`"):
-        stepped, action, label = raw_decision(policy, state, key, obs)
-    _check_same_state("step", state, stepped)
+        decision = calls.decide(setting.policy, trial.state, key, obs)
+    _check_same("step", "state", trial.state, decision.state)
+    action, label = decision.action, jnp.asarray(decision.wanted)
     if action.shape or not jnp.issubdtype(action.dtype, jnp.integer):
         raise InputError(f"`step` must return one integer as its action, not {_describe(action)}")
-    label = jnp.asarray(label)
-    if label.shape or label.dtype != bool:
+    chooses = setting.labels is not None and jnp.issubdtype(label.dtype, jnp.integer)
+    if label.shape or not (label.dtype == bool or chooses):
         raise InputError(f"`step` must return one bool as its label, not {_describe(label)}")
-    with _calling("`update`"):
-        learnt = updated(policy, state, jnp.int32(0), jnp.zeros(()))
-    _check_same_state("update", state, learnt)
-    return trial, state, obs.contexts
+
+    def decided(contexts: Array) -> object:
+        return calls.decide(setting.policy, trial.state, key, with_fields(obs, contexts=contexts))
+
+    late = setting.mechanics.span and obs.problem.dim and decision.wanted is not False
+    if late and (name := _without_learn(setting.policy)) and depends_on(decided, obs.contexts):
+        raise InputError(
+            f"labels arrive late, and {name}.update is not told which context a reward belongs to; "
+            "define `learn(self, state, feedback)`, and use `feedback.context`"
+        )
 
 
-def checked_lane_bytes(setting: Setting, precision: Precision) -> int:
-    """The size of what one trial works on in a step. Raises `InputError` on a broken contract."""
-    with numerics(precision):
-        shapes = jax.eval_shape(_one_step, cast_setting(setting, precision), np.zeros(2, np.uint32))
+def _without_learn(part: Component) -> str | None:
+    """The name of a policy here that has only `update`."""
+    if isinstance(part, Policy) and type(part).learn is Policy.learn:
+        return type(part).__name__
+    return next(filter(None, map(_without_learn, parts(part).values())), None)
+
+
+def _check_metrics(metrics: object) -> None:
+    if not isinstance(metrics, Mapping):
+        raise InputError("`metrics` must return a dict from names to numbers or arrays")
+    for name, value in metrics.items():
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise InputError(f"`metrics` has the name {name!r}; use letters, digits and _")
+        if not isinstance(value, int | float | np.generic | np.ndarray | Array):
+            raise InputError(f"the metric {name!r} is a {type(value).__name__}, not an array")
+
+
+def _one_step(setting: Setting, words: Array) -> tuple[Trial, Array, dict[str, Array]]:
+    key = streams.jax_key(words, streams.Stream.POLICY)
+    with _calling("`init`"):
+        trial = begin(setting, words)
+    obs = _checked_round(setting, trial, key)
+    _check_step(setting, trial, key, obs)
+    own_learn = type(setting.policy).learn is not Policy.learn and not overriding(
+        setting.policy, "update"
+    )
+    method = "learn" if own_learn else "update"
+    with _calling(f"`{method}`"):
+        learnt, _ = calls.learn(setting.policy, trial.state, blank_feedback(setting))
+    _check_same(method, "state", trial.state, learnt)
+    with _calling("`metrics`"):
+        _check_metrics(setting.policy.metrics(trial.state))
+    return trial, obs.contexts, calls.metrics(setting.policy, trial.state)
+
+
+def _bytes(shapes: object) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def _shapes(setting: Setting, precision: Precision) -> tuple[Trial, Shape, dict[str, Shape]]:
+    with numerics(precision):
+        return jax.eval_shape(_one_step, cast_setting(setting, precision), np.zeros(2, np.uint32))
+
+
+def metric_shapes(setting: Setting, precision: Precision) -> dict[str, Shape]:
+    return _shapes(setting, precision)[2]
+
+
+def checked_size(setting: Setting, precision: Precision) -> Size:
+    """The size of one trial. Raises `InputError` on a broken contract."""
+    shapes = _shapes(setting, precision)[:2]
+    queue = _bytes(shapes[0].account)
+    if queue > MAX_QUEUE_BYTES:
+        cause = (
+            "rounds, whose one order may last the horizon,"
+            if setting.mechanics.order_slots
+            else "delay"
+        )
+        raise InputError(
+            f"labels: {cause} needs a queue of {queue / 1e9:,.1f} GB for each trial, past the "
+            f"limit of {MAX_QUEUE_BYTES / 1e9:g} GB"
+        )
+    return Size(_bytes(shapes) - queue, _bytes(shapes))

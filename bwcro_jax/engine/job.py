@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bwcro_jax.engine import streams
-from bwcro_jax.engine.lanes import PerLane
-from bwcro_jax.engine.trial import Setting
+from bwcro_jax.engine.batching import Engine, PerLane
+from bwcro_jax.engine.setting import Setting
+from bwcro_jax.engine.sizing import Size
 
 Precision = Literal["float32", "float64"]
 
@@ -22,14 +24,15 @@ def numerics(precision: Precision) -> Iterator[None]:
         yield
 
 
-def cast(value: Any, precision: Precision) -> np.ndarray:
+def cast(value: ArrayLike, precision: Precision) -> np.ndarray:
     """A parameter in the engine's dtypes. Data narrower than those is left as it is."""
-    array = np.asarray(value)
+    array = np.asarray(value, order="C")
     if array.dtype.kind == "f" and (array.ndim == 0 or array.dtype == np.float64):
         return array.astype(precision, copy=False)
     if array.dtype.kind == "i" and (array.ndim == 0 or array.dtype == np.int64):
         return array.astype(np.int32, copy=False)
-    return array
+    narrowed = array.dtype == np.uint64 and precision == "float32"  # as JAX would
+    return array.astype(np.uint32) if narrowed else array
 
 
 def cast_setting(setting: Setting, precision: Precision) -> Setting:
@@ -50,7 +53,8 @@ class Job:
     trials: range
     marks: np.ndarray
     precision: Precision
-    lane_bytes: int
+    size: Size
+    engine: Engine
 
     @property
     def cells(self) -> int:
@@ -63,19 +67,22 @@ class Job:
     def keys(self, lanes: np.ndarray) -> np.ndarray:
         return streams.trial_keys(self.seed, self.trials.start + lanes % len(self.trials))
 
-    def cell_of(self, lanes: np.ndarray) -> np.ndarray:
-        return lanes // len(self.trials)
+    def setting_of(self, lanes: np.ndarray) -> Setting:
+        cells = lanes // len(self.trials)
+        return jax.tree.map(
+            lambda leaf: PerLane(leaf.array[cells]) if isinstance(leaf, PerLane) else leaf,
+            self.setting,
+        )
 
 
 def stack_cells(cells: Sequence[Setting], precision: Precision) -> Setting:
     """Join settings that differ only in scalars other than the horizon."""
 
-    def stack(*leaves: Any) -> Any:
-        if np.ndim(leaves[0]):
-            return cast(leaves[0], precision)
-        return PerLane(np.array(leaves, cast(leaves[0], precision).dtype))
+    def stack(*leaves: ArrayLike) -> np.ndarray | PerLane:
+        first = cast(leaves[0], precision)
+        return first if first.ndim else PerLane(np.array(leaves, first.dtype))
 
     stacked: Setting = jax.tree.map(
         stack, *(cell._replace(cost=float(cell.cost)) for cell in cells)
     )
-    return stacked._replace(horizon=np.int32(cells[0].horizon))
+    return stacked._replace(horizon=np.array(cells[0].horizon, np.int32))

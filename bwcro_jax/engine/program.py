@@ -1,152 +1,122 @@
-"""Compiles a policy's kernels for a device, once per shape."""
+"""Traces a setting's programs once for each shape, and chooses the engine that runs them."""
 
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import warnings
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
-from jax.sharding import make_single_device_sharding
 
-from bwcro_jax.engine import kernel
-from bwcro_jax.engine.job import Job, Precision, numerics
-from bwcro_jax.engine.lanes import Lanes, PerLane, Target, fusion, per_lane
-from bwcro_jax.engine.lanes.interpreter import is_per_lane
-from bwcro_jax.engine.tiling import (
-    Tiling,
-    accelerator_capacity,
-    accelerator_tiling,
-    cpu_capacity,
-    cpu_tiling,
-    over_tiles,
-)
-from bwcro_jax.engine.trial import Setting
+from bwcro_jax import compiler
+from bwcro_jax.engine import chunks, sizing
+from bwcro_jax.engine.backends import Device
+from bwcro_jax.engine.batching import Engine, Kernel, PerLane, Traced, per_lane
+from bwcro_jax.engine.job import Precision, numerics
+from bwcro_jax.engine.setting import Setting
+from bwcro_jax.errors import InputError
 
 _PROGRAMS_KEPT = 256
-_lookup = threading.Lock()
+# Under `rounds` one order could last the whole horizon, but few do. A queue grows when it is full.
+_FIRST_ORDER_SLOTS = 512
+_Leaf = tuple[tuple[int, ...] | None, np.dtype]  # no shape for a scalar that each lane has
+_tracing = threading.Lock()
 
 
-def capacity_on(device: Any, lane_bytes: int) -> int:
-    """The most lanes that one job may have."""
-    if device.platform == "cpu":
-        return cpu_capacity(lane_bytes)
-    return accelerator_capacity(lane_bytes, _free_bytes(device))
+def with_order_slots(setting: Setting, most: int = _FIRST_ORDER_SLOTS) -> Setting:
+    slots = min(setting.mechanics.order_slots, most)
+    return setting._replace(mechanics=dataclasses.replace(setting.mechanics, order_slots=slots))
 
 
-@functools.cache  # measured before any batch is on the device, so that all jobs agree
-def _free_bytes(device: Any) -> int:
-    memory = device.memory_stats()
-    return int(memory["bytes_limit"] - memory["bytes_in_use"])
+class Kernels(NamedTuple):
+    """`start(setting, keys)` and `advance(setting, running, chunk_plan)`, compiled."""
 
-
-def _start(tiling: Tiling, target: Target, setting: Setting, keys: Array) -> kernel.Batch:
-    target = Target.DISPATCHED if target is Target.NATIVE else target  # it runs once, and may sort
-    return kernel.start(Lanes(tiling.capacity, target), setting, keys)
-
-
-def _advance(
-    tiling: Tiling, target: Target, setting: Setting, batch: kernel.Batch, plan: Array
-) -> kernel.Chunk:
-    def one_tile(setting: Setting, marked: kernel.Batch, plan: Array) -> kernel.Chunk:
-        tile = jax.tree.map(lambda leaf: leaf.array, marked, is_leaf=is_per_lane)
-        lanes = Lanes(tiling.width, target, zero=plan[0] >> 31)
-        return kernel.advance(lanes, setting, tile, plan[1], plan[2], plan[3:])
-
-    def all_tiles(setting: Setting, batch: kernel.Batch, plan: Array) -> Any:
-        return over_tiles(one_tile, tiling, plan[0], setting, per_lane(batch), plan)
-
-    if target is Target.NATIVE:
-        return fusion.call_natively(all_tiles, setting, batch, plan)
-    return all_tiles(setting, batch, plan)
-
-
-def chunk_plan(tiles: int, done: int, until: int, marks: np.ndarray) -> np.ndarray:
-    """The numbers that steer one call of `advance`, in one array to make one transfer."""
-    plan = np.full(kernel.MARKS_PER_CHUNK + 4, np.iinfo(np.int32).max, np.int32)
-    plan[: 3 + len(marks)] = (tiles, done, until, *marks)
-    return plan
-
-
-def kernels(
-    setting: Setting, tiling: Tiling, target: Target, sharding: Any = None
-) -> list[tuple[Any, tuple[Any, ...]]]:
-    """The jitted `start` and `advance`, each with the shapes of its arguments."""
-
-    def described(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
-
-    def widened(leaf: Any) -> Any:
-        if is_per_lane(leaf):
-            return PerLane(described((tiling.capacity,), leaf.array.dtype))
-        return described(leaf.shape, leaf.dtype)
-
-    wide = jax.tree.map(widened, setting, is_leaf=is_per_lane)
-    keys = described((2, tiling.capacity), np.uint32)
-    start = jax.jit(functools.partial(_start, tiling, target))
-    batch = jax.tree.map(
-        lambda leaf: described(leaf.shape, leaf.dtype), start.eval_shape(wide, keys)
-    )
-    plan = described((kernel.MARKS_PER_CHUNK + 4,), np.int32)
-    advance = jax.jit(functools.partial(_advance, tiling, target))
-    return [(start, (wide, keys)), (advance, (wide, batch, plan))]
-
-
-@dataclasses.dataclass(frozen=True)
-class Program:
-    """`start(setting, keys) -> Batch` and `advance(setting, batch, chunk_plan) -> Chunk`."""
-
-    start: Callable[..., kernel.Batch]
-    advance: Callable[..., kernel.Chunk]
-    tiling: Tiling
+    start: Kernel[chunks.Running]
+    advance: Kernel[chunks.Chunk]
+    engine: str
+    width: int
     can_skip: bool
 
 
-def _compile(setting: Setting, device: Any, tilings: dict[Target, Tiling]) -> Program:
-    """Compile for the first of the targets that can hold the program."""
-    for target, tiling in tilings.items():
-        jitted = kernels(setting, tiling, target, make_single_device_sharding(device))
-        start, advance = (function.trace(*arguments) for function, arguments in jitted)
-        if target is not Target.NATIVE or fusion.can_be_native(advance.jaxpr):
-            break
-    options = functools.partial(fusion.compiler_options, device.platform)
-    with ThreadPoolExecutor(1) as second_core:
-        starting = second_core.submit(start.lower().compile, options())
-        compiled = advance.lower().compile(options(unrolled=target is Target.DISPATCHED))
-    return Program(starting.result(), compiled, tiling, advance.out_info.commitment is not None)
+class Programs:
+    """The traced programs of all settings that have one shape."""
 
+    def __init__(self, like: Setting) -> None:
+        self.like = like
+        self.start = Traced(chunks.start, like, PerLane(np.zeros((2, 1), np.uint32)))
+        arguments = like, per_lane(self.start.shapes), chunks.chunk_plan(0, 0, np.zeros(0))
+        self.advance = Traced(functools.partial(chunks.advance, can_skip=True), *arguments)
+        # What prints must run on the real steps of real trials, and on no others.
+        self.prints = bool(self.start.jaxpr.effects or self.advance.jaxpr.effects)
+        if self.prints:
+            self.advance = Traced(functools.partial(chunks.advance, can_skip=False), *arguments)
 
-@dataclasses.dataclass
-class _Slot:
-    """Lets one thread compile a program while others wait for it, or compile other ones."""
+    @property
+    def obstacle(self) -> compiler.Unsupported | None:
+        """What keeps them off the native engine."""
+        programs = (self.advance.program, self.start.program)
+        return next((x for x in programs if isinstance(x, compiler.Unsupported)), None)
 
-    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-    program: Program | None = None
+    def engine_on(self, device: Device, asked: Engine) -> str:
+        """No card has passed the differential tests yet, so `auto` keeps the compiler off GPUs."""
+        if asked == "auto":
+            return "native" if device.platform == "cpu" and not self.obstacle else "xla"
+        return asked
+
+    def kernels(self, device: Device, asked: Engine, lanes: int, size: sizing.Size) -> Kernels:
+        engine = self.engine_on(device, asked)
+        if self.prints:
+            width = 1
+        elif device.platform != "cpu":
+            width = 1 if engine == "native" else sizing.accelerator_width(lanes, size.held, device)
+        elif engine == "xla":
+            width = sizing.xla_width(size)
+        else:
+            width = sizing.native_width(size, lanes)
+        start = self.start.kernel(engine, device, width)
+        advance = self.advance.kernel(engine, device, width)
+        return Kernels(start, advance, engine, width, self.advance.shapes.commitment is not None)
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
-def _slot(structure: Any, shapes: Any, precision: Precision, device: Any, tilings: Any) -> _Slot:
-    return _Slot()
+def _programs(
+    structure: jax.tree_util.PyTreeDef, shapes: tuple[_Leaf, ...], _: Precision
+) -> Programs:
+    def like(shape: tuple[int, ...] | None, dtype: np.dtype) -> object:
+        return (
+            PerLane(jax.ShapeDtypeStruct((1,), dtype))
+            if shape is None
+            else jax.ShapeDtypeStruct(shape, dtype)
+        )
+
+    return Programs(jax.tree.unflatten(structure, [like(*shape) for shape in shapes]))
 
 
-def _tilings(job: Job, device: Any) -> dict[Target, Tiling]:
-    """The ways to run a job on a device, the fastest first."""
-    if device.platform == "cpu":
-        targets = (Target.NATIVE, Target.DISPATCHED)
-        return {target: cpu_tiling(target, job.lane_bytes) for target in targets}
-    return {Target.ACCELERATOR: accelerator_tiling(job.lanes, capacity_on(device, job.lane_bytes))}
+def programs_for(setting: Setting, precision: Precision) -> Programs:
+    """For a setting from `stack_cells`. Call it, and what it returns, under `numerics`."""
+    leaves, structure = jax.tree.flatten(setting)
+    shapes = (
+        (None, x.array.dtype) if isinstance(x, PerLane) else (x.shape, x.dtype) for x in leaves
+    )
+    with _tracing:
+        return _programs(structure, tuple(shapes), precision)
 
 
-def program_for(job: Job, device: Any) -> Program:
-    tilings = _tilings(job, device)
-    leaves, structure = jax.tree.flatten(job.setting, is_leaf=is_per_lane)
-    shapes = tuple(x.array.dtype if is_per_lane(x) else (x.shape, x.dtype) for x in leaves)
-    with _lookup:
-        slot = _slot(structure, shapes, job.precision, device, tuple(tilings.items()))
-    with slot.lock, numerics(job.precision):
-        if slot.program is None:
-            slot.program = _compile(job.setting, device, tilings)
-        return slot.program
+def obstacle_to_native(setting: Setting, precision: Precision, asked: Engine) -> str | None:
+    """Why `auto` must run a stacked setting on `xla`, if it must. For `native` that is an error."""
+    if asked == "xla":
+        return None
+    with numerics(precision):
+        obstacle = programs_for(with_order_slots(setting), precision).obstacle
+    if obstacle and asked == "native":
+        raise InputError(f'engine = "native" has no rule for {obstacle}; use "auto" or "xla"')
+    return str(obstacle) if obstacle else None
+
+
+def warn_of_slow_engine(who: str, obstacle: str) -> None:
+    warnings.warn(
+        f"{who} runs on the xla engine, which is many times slower: the native engine has no rule "
+        f'for {obstacle}. Set engine = "xla" to accept that without a warning',
+        stacklevel=3,
+    )

@@ -27,6 +27,14 @@ class Account(NamedTuple):
         ) - self.queue.sent, self.queue.order.size
 
 
+class Receipt(NamedTuple):
+    """What a label, if it was paid for, will say; whether it is lost; its delay once it is sent."""
+
+    reported: Feedback
+    lost: Array
+    delay: Array
+
+
 class Learner(NamedTuple, Generic[State]):
     """What an arriving label changes."""
 
@@ -65,17 +73,18 @@ def purchase(
     key: Array,
     t: Array,
     place: vendor.Place,
-) -> tuple[Account, State, Array, Array]:
+) -> tuple[Account, Learner[State], Array, Receipt]:
     """Order this step's label if it is `paid` for, and learn from all that are due.
 
-    Returns the account, the state, whether it is spoilt, and the fee as a multiple of the cost.
+    The third value is the fee, as a multiple of the cost.
     """
     labels, problem, used = setting.labels, as_arrays(setting.problem), setting.mechanics.label_keys
     assert labels is not None
     terms = vendor.terms_of(labels, problem.arms, truth.source)
     fee = jnp.where(paid, terms.prices[truth.action.astype(jnp.uint32)], 0)
     label = vendor.reported(truth, problem, terms, used, key, place)
-    parcel = _packed(setting, label, jnp.where(paid, t, 0), vendor.is_lost(terms, key, place))
+    lost = vendor.is_lost(terms, key, place)
+    parcel = _packed(setting, label, jnp.where(paid, t, 0), lost)
 
     def receive(learner: Learner[State], due: Array | bool, parcel: Parcel) -> Learner[State]:
         source = jnp.int32(1) if parcel.feedback.source is None else parcel.feedback.source
@@ -89,7 +98,7 @@ def purchase(
     outstanding = _counted(account.outstanding, truth, paid.astype(jnp.int32))
     learner = Learner(state, jnp.array(False), outstanding)
     if queue is None:
-        learner = receive(learner, paid, parcel)
+        delay, learner = jnp.int32(0), receive(learner, paid, parcel)
     elif isinstance(queue, Line):
         delay = vendor.delay_of(labels, jnp.int32(1), key, place)
         queue, learner = queue.turned(t, parcel, delay, receive, learner)
@@ -97,4 +106,4 @@ def purchase(
         in_orders = labels.rounds is not None  # the labels of one order share one draw
         delay = vendor.delay_of(labels, truth.source, key, (queue.sent, 0) if in_orders else place)
         queue, learner = queue.turned(t, parcel, delay, receive, learner, in_orders)
-    return Account(learner.outstanding, queue), learner.state, learner.spoilt, fee
+    return Account(learner.outstanding, queue), learner, fee, Receipt(label, lost, delay)

@@ -1,4 +1,4 @@
-"""Runs one trial on the sweep's own kernels, and keeps every step."""
+"""Runs one trial on a sweep's engine, and keeps every step."""
 
 import functools
 from typing import Any, NamedTuple
@@ -8,42 +8,62 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bwcro_jax.engine import kernel
-from bwcro_jax.engine.blocks import BLOCK, Replaying, make_block
+from bwcro_jax.engine.batching import Engine, Traced, per_lane
 from bwcro_jax.engine.job import Precision, numerics, stack_cells
-from bwcro_jax.engine.lanes import Lanes, Target, fusion
+from bwcro_jax.engine.program import Programs, obstacle_to_native, programs_for, warn_of_slow_engine
+from bwcro_jax.engine.setting import Setting
+from bwcro_jax.engine.step import Outcome, Trial, step
 from bwcro_jax.engine.streams import trial_keys
-from bwcro_jax.engine.trial import Outcome, Setting
 
-# Written across lanes, the arithmetic is in the same order as a sweep's.
-_ONE_LANE = Lanes(1, Target.ACCELERATOR)
+_STEPS_PER_CALL = 64
 
 
 class Recording(NamedTuple):
-    """Each step's outcome and the policy's state after it, with the steps on the first axis."""
+    """Each step's outcome, and after it the policy's state and the labels still outstanding."""
 
     outcomes: Outcome
     states: Any
+    outstanding: Array | None
 
 
-def _record(setting: Setting, keys: Array, firsts: Array) -> tuple[Recording, Any]:
-    batch = kernel.start(_ONE_LANE, setting, keys)
-    block = make_block(_ONE_LANE, setting, batch.trial, batch.carry, Recording)
-    carry, blocks = lax.scan(block, batch.carry, firsts)
-    steps = carry.steps[0] if isinstance(carry, Replaying) else setting.horizon
-    rows = len(firsts) * BLOCK
-    return jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:-1]), blocks), steps
+def _some_steps(setting: Setting, trial: Trial, done: Array) -> tuple[Trial, Recording]:
+    def recorded(trial: Trial, t: Array) -> tuple[Trial, Recording]:
+        trial, outcome = step(setting, trial, t)
+        return trial, Recording(outcome, trial.state, trial.account and trial.account.outstanding)
+
+    def one_step(row: Array, loop: tuple[Trial, Recording]) -> tuple[Trial, Recording]:
+        trial, new = recorded(loop[0], done + row + 1)
+        return trial, jax.tree.map(lambda rows, x: rows.at[row].set(x), loop[1], new)
+
+    like = jax.eval_shape(recorded, trial, done)[1]
+    rows = jax.tree.map(lambda x: jnp.zeros((_STEPS_PER_CALL, *x.shape), x.dtype), like)
+    count = jnp.minimum(setting.horizon - done, _STEPS_PER_CALL)
+    return lax.fori_loop(jnp.int32(0), count, one_step, (trial, rows))
 
 
-@functools.cache
-def _recorder() -> Any:
-    return jax.jit(_record, compiler_options=fusion.compiler_options(jax.default_backend()))
+@functools.lru_cache(32)
+def _recorder(programs: Programs) -> Traced[tuple[Trial, Recording]]:
+    trial = per_lane(programs.start.shapes.trial)
+    return Traced(_some_steps, programs.like, trial, np.zeros((), np.int32))
 
 
-def record(setting: Setting, seed: int, trial: int, precision: Precision) -> Recording:
-    """A replay that runs out of events has fewer steps than its horizon."""
+def record(
+    setting: Setting, seed: int, trial: int, precision: Precision, engine: Engine
+) -> Recording:
+    """The steps are on the first axis. An environment that is exhausted gives fewer than T."""
+    stacked, device, blocks = stack_cells([setting], precision), jax.local_devices()[0], []
+    if obstacle := obstacle_to_native(stacked, precision, engine):
+        warn_of_slow_engine("the policy", obstacle)
     with numerics(precision):
-        firsts = jnp.arange(0, setting.horizon, BLOCK, dtype=jnp.int32)
-        keys = trial_keys(seed, np.array([trial]))
-        recording, steps = _recorder()(stack_cells([setting], precision), keys, firsts)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: int(steps)], recording)
+        programs = programs_for(stacked, precision)
+        chosen = programs.engine_on(device, engine)
+        start = programs.start.kernel(chosen, device, 1)
+        recorder = _recorder(programs).kernel(chosen, device, 1)
+        now = start(stacked, trial_keys(seed, np.array([trial])), lanes=1, used=1).trial
+        for done in range(0, setting.horizon, _STEPS_PER_CALL):
+            now, block = recorder(stacked, now, np.array(done, np.int32), lanes=1, used=1)
+            blocks.append(block)
+            if not np.all(block.outcomes.counted):
+                break
+    whole: Recording = jax.tree.map(lambda *parts: np.concatenate(parts)[..., 0], *blocks)
+    return jax.tree.map(lambda leaf: leaf[: np.sum(whole.outcomes.counted)], whole)

@@ -1,26 +1,28 @@
 """The host loop: advances a job chunk by chunk, and steps only the trials that need it."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
-from bwcro_jax.engine.blocks import BLOCK
+from bwcro_jax.engine.backends import Device
+from bwcro_jax.engine.chunks import BLOCK, MARKS_PER_CHUNK, Chunk, Marks, Running, chunk_plan
 from bwcro_jax.engine.job import Job, numerics
-from bwcro_jax.engine.kernel import MARKS_PER_CHUNK, Batch, Chunk
-from bwcro_jax.engine.lanes import PerLane
-from bwcro_jax.engine.lanes.interpreter import is_per_lane
-from bwcro_jax.engine.ledger import Ledger, Totals
-from bwcro_jax.engine.program import chunk_plan, program_for
+from bwcro_jax.engine.ledger import Arrays, Ledger, Totals, on_host, refuse_faults
+from bwcro_jax.engine.program import programs_for, with_order_slots
+from bwcro_jax.engine.tally import Quantities
 
 # Progress and Ctrl-C wait for the chunk in flight.
 _CHUNK_SECONDS = 0.25
-_FIRST_CHUNK_WORK = 2**30  # in steps times lanes times bytes
+_FIRST_CHUNK_WORK = 2**31  # in steps times lanes times bytes
+_QUEUE_GROWTH = 8
 
 # Told how many trial-steps have just been finished. It may raise to stop the job.
 Progress = Callable[[int], None]
+# Given some of a job's marks, with the `[marks, lanes]` totals and metrics at them.
+Curves = Callable[[slice, Arrays, Arrays], None]
 
 
 def review_steps(horizon: int) -> Iterator[int]:
@@ -35,89 +37,130 @@ def review_steps(horizon: int) -> Iterator[int]:
     yield horizon
 
 
+class _QueueFull(Exception):
+    """A trial has bought more labels than its queue has slots."""
+
+
 class _Run:
-    """One job on one device. `awake` lists the lanes in `batch`; the rest wait in `resting`."""
+    """One job on one device. `awake` lists the lanes in `running`; the rest wait in `resting`."""
 
-    def __init__(self, job: Job, device: Any) -> None:
-        self.job, self.device = job, device
-        self.program = program_for(job, device)
-        self.ledger = Ledger(job)
-        self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.lane_bytes)
-        self.awake = np.arange(job.lanes)
-        self.setting = self._setting_of(self._padded(self.awake))
-        self.batch = self.program.start(self.setting, job.keys(self._padded(self.awake)))
-        self.resting: Batch | None = None
+    def __init__(self, job: Job, device: Device, curves: Curves) -> None:
+        self.job, self.curves, self.ledger = job, curves, Ledger(job)
+        programs = programs_for(job.setting, job.precision)
+        self.kernels = programs.kernels(device, job.engine, job.lanes, job.size)
+        self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.size.step)
+        self.awake, self.metrics = np.arange(job.lanes), Quantities()
+        self.setting = job.setting_of(self._padded)
+        self.running = self.kernels.start(self.setting, job.keys(self._padded), **self._sizes)
+        self.resting: Running | None = None
 
-    def _padded(self, lanes: np.ndarray) -> np.ndarray:
-        """Fill the batch with repeats, which are as valid and as quick as the real lanes."""
-        return np.resize(lanes, self.program.tiling.capacity)
+    @property
+    def _sizes(self) -> dict[str, int]:
+        return {
+            "lanes": len(self.awake) + -len(self.awake) % self.kernels.width,
+            "used": len(self.awake),
+        }
 
-    def _setting_of(self, lanes: np.ndarray) -> Any:
-        cells = self.job.cell_of(lanes)
-        return jax.tree.map(
-            lambda leaf: PerLane(leaf.array[cells]) if is_per_lane(leaf) else leaf,
-            self.job.setting,
-            is_leaf=is_per_lane,
-        )
+    @property
+    def _padded(self) -> np.ndarray:
+        """The last vector is filled with repeats, which are as valid and as quick as the rest."""
+        return np.resize(self.awake, self._sizes["lanes"])
+
+    def _marks_up_to(self, done: int, until: int) -> tuple[int, slice]:
+        """`until`, or less if that holds too many marks, and the marks on the way."""
+        marks = self.job.marks
+        first = int(np.searchsorted(marks, done, "right"))
+        if first + MARKS_PER_CHUNK < len(marks) and marks[first + MARKS_PER_CHUNK] <= until:
+            until = (int(marks[first + MARKS_PER_CHUNK]) - 1) // BLOCK * BLOCK
+        return until, slice(first, int(np.searchsorted(marks, until, "right")))
+
+    def _report(self, window: slice, at_marks: Marks) -> None:
+        if len(marks := self.job.marks[window]):
+            totals, metrics = (
+                {name: rows[: len(marks)] for name, rows in on_host(part, len(self.awake)).items()}
+                for part in at_marks
+            )
+            self.curves(window, self.ledger.at_marks(marks, self.awake, totals), metrics)
 
     def advance(self, done: int, goal: int) -> tuple[int, Chunk]:
         """Run one chunk of the steps up to `goal`. Returns the step reached."""
-        marks = self.job.marks
-        first = int(np.searchsorted(marks, done, "right"))
-        until = min(goal, done + max(int(self.chunk_steps) // BLOCK, 1) * BLOCK)
-        if first + MARKS_PER_CHUNK < len(marks) and marks[first + MARKS_PER_CHUNK] <= until:
-            until = (int(marks[first + MARKS_PER_CHUNK]) - 1) // BLOCK * BLOCK
-        last = int(np.searchsorted(marks, until, "right"))
-        tiles = -(-len(self.awake) // self.program.tiling.width)
-        began = time.perf_counter()
-        plan = chunk_plan(tiles, done, until, marks[first:last])
-        chunk = jax.block_until_ready(self.program.advance(self.setting, self.batch, plan))
+        most = done + max(int(self.chunk_steps) // BLOCK, 1) * BLOCK
+        until, window = self._marks_up_to(done, min(goal, most))
+        began, plan = time.perf_counter(), chunk_plan(done, until, self.job.marks[window])
+        chunk = self.kernels.advance(self.setting, self.running, plan, **self._sizes)
         pace = (until - done) / (time.perf_counter() - began)
-        self.chunk_steps = min(pace * _CHUNK_SECONDS, 8 * self.chunk_steps + BLOCK)
-        self.batch = chunk.batch
-        if last > first:
-            self.ledger.record(self.awake, slice(first, last), chunk.at_marks)
+        self.chunk_steps = min(pace * _CHUNK_SECONDS, 16 * self.chunk_steps + BLOCK)
+        self.running, self.metrics, tally = chunk.running, chunk.metrics, chunk.running.tally
+        if 0 < self.job.setting.mechanics.order_slots < np.max(tally.counts["labels"]):
+            raise _QueueFull
+        refuse_faults(
+            self.job, self.awake, on_host(tally.sums, len(self.awake)), chunk.running.trial.spoilt
+        )
+        self._report(window, chunk.at_marks)
         return until, chunk
 
-    def set_aside(self) -> Batch:
-        """Copy the lanes in the batch to `resting`, which then holds every lane."""
-        batch = jax.tree.map(lambda leaf: np.asarray(leaf)[..., : len(self.awake)], self.batch)
+    def sleep(self, done: int) -> int:
+        """With every trial committed, pass some of the steps before the first wakes."""
+        until, window = self._marks_up_to(done, int(self.ledger.wakes.min()))
+        self._report(window, Marks({}, {}))
+        return until
+
+    def set_aside(self) -> Running:
+        """Copy the awake lanes to `resting`, which then holds every lane."""
+        running = jax.tree.map(lambda leaf: np.asarray(leaf)[..., : len(self.awake)], self.running)
         if self.resting is None:
-            self.resting = jax.tree.map(np.array, batch)
-        else:
-            for whole, part in zip(*map(jax.tree.leaves, (self.resting, batch)), strict=True):
+            self.resting = jax.tree.map(lambda x: np.require(x, requirements="W"), running)
+        elif len(self.awake):
+            for whole, part in zip(*map(jax.tree.leaves, (self.resting, running)), strict=True):
                 whole[..., self.awake] = part
         return self.resting
 
     def keep_awake(self, lanes: np.ndarray) -> None:
-        """Pack these lanes into the first tiles."""
+        """Pack these lanes into the fewest vectors."""
         if np.array_equal(lanes, self.awake):
             return
-        resting = self.set_aside()
-        self.awake = lanes
+        resting, self.awake = self.set_aside(), lanes
         if len(lanes):
-            padded = self._padded(lanes)
-            self.setting = self._setting_of(padded)
-            self.batch = jax.tree.map(lambda leaf: np.take(leaf, padded, axis=-1), resting)
+            padded = self._padded
+            self.setting = self.job.setting_of(padded)
+            self.running = jax.tree.map(lambda leaf: np.take(leaf, padded, axis=-1), resting)
 
-
-def simulate(job: Job, device: Any, progress: Progress) -> Totals:
-    """Run a job to its horizon."""
-    horizon = int(job.setting.horizon)
-    with numerics(job.precision):
-        run = _Run(job, device)
-        reviews = np.fromiter(review_steps(horizon) if run.program.can_skip else [horizon], int)
-        done = 0
+    def finish(self, progress: Progress) -> Totals:
+        horizon, done = int(self.job.setting.horizon), 0
+        reviews = np.fromiter(review_steps(horizon) if self.kernels.can_skip else [horizon], int)
         while done < horizon:
-            goal = int(reviews[np.searchsorted(reviews, done, "right")])
-            if len(run.awake):
-                reached, chunk = run.advance(done, goal)
+            if len(self.awake):
+                goal = int(reviews[np.searchsorted(reviews, done, "right")])
+                reached, chunk = self.advance(done, goal)
                 if reached == goal < horizon:
-                    run.ledger.commit(run.awake, chunk, goal, reviews)
+                    self.ledger.commit(self.awake, chunk, goal, reviews)
             else:
-                reached = goal = int(run.ledger.wakes.min())
+                goal, reached = int(self.ledger.wakes.min()), self.sleep(done)
             if reached == goal < horizon:
-                run.keep_awake(np.flatnonzero(run.ledger.wakes <= goal))
-            progress((reached - done) * job.lanes)
+                self.keep_awake(np.flatnonzero(self.ledger.wakes <= goal))
+            progress((reached - done) * self.job.lanes)
             done = reached
-        return run.ledger.close(run.set_aside())
+        metrics = on_host(self.metrics, self.job.lanes)
+        return Totals(self.ledger.close(self.set_aside()), metrics, self.kernels.engine)
+
+
+def simulate(job: Job, device: Device, progress: Progress, curves: Curves) -> Totals:
+    """Run a job to its horizon. If a queue fills up it starts again, with a longer one."""
+    setting, reported = with_order_slots(job.setting), 0
+
+    def counted(steps: int) -> None:
+        nonlocal reported
+        reported += steps
+        progress(steps)
+
+    with numerics(job.precision):
+        while True:
+            try:
+                return _Run(dataclasses.replace(job, setting=setting), device, curves).finish(
+                    counted
+                )
+            except _QueueFull:
+                counted(-reported)
+                setting = with_order_slots(
+                    job.setting, _QUEUE_GROWTH * setting.mechanics.order_slots
+                )

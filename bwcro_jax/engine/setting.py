@@ -13,6 +13,7 @@ from bwcro_jax.core import Env, Labels, Policy, Problem, Source
 from bwcro_jax.core.component import Tree, with_fields
 
 Pairing = Literal["step", "arm"]
+Keep = Literal["arm_counts", "confusion", "metric_curves", "trial_curves"]
 
 # The longest delay, in means. A geometric one is drawn from a uniform of at least 2⁻²⁴.
 _REACH = {"fixed": 1, "uniform": 2, "geometric": 24 * math.log(2)}
@@ -28,23 +29,31 @@ class Mechanics:
         label_keys: the keys of `Labels` that make a difference in some cell.
         span: a power of two above the longest delay.
         order_slots: under `rounds`, the most labels that a trial can hold.
+        keep: what a sweep records besides its usual variables.
     """
 
     pairing: Pairing = "step"
     label_keys: frozenset[str] = frozenset()
     span: int = 0
     order_slots: int = 0
+    keep: frozenset[Keep] = frozenset()
 
     @classmethod
-    def of(cls, cells: Iterable[Labels | None], horizon: int, pairing: Pairing) -> "Mechanics":
+    def of(
+        cls,
+        cells: Iterable[Labels | None],
+        horizon: int,
+        pairing: Pairing,
+        keep: Iterable[Keep] = (),
+    ) -> "Mechanics":
         """Mechanics that serve the labels of every cell of a grid."""
         given = [labels for labels in cells if labels is not None]
         keys = frozenset().union(*(labels.in_use for labels in given))
         if not keys & {"delay", "rounds"}:
-            return cls(pairing, keys)
+            return cls(pairing, keys, keep=frozenset(keep))
         longest = max(_longest(seller, horizon) for labels in given for seller in labels.sellers)
         span = max(1 << longest.bit_length(), _SHORTEST_QUEUE)
-        return cls(pairing, keys, span, horizon if "rounds" in keys else 0)
+        return cls(pairing, keys, span, horizon if "rounds" in keys else 0, frozenset(keep))
 
 
 def _longest(seller: Source, horizon: int) -> int:

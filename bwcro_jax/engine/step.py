@@ -9,7 +9,7 @@ from jax import Array, lax
 from bwcro_jax.core import Feedback, Obs, Pull
 from bwcro_jax.core.component import overriding, with_fields
 from bwcro_jax.engine import calls, streams
-from bwcro_jax.engine.purchases import Account, open_account, purchase
+from bwcro_jax.engine.purchases import Account, Receipt, open_account, purchase
 from bwcro_jax.engine.setting import Setting, as_arrays
 from bwcro_jax.engine.streams import Stream
 
@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
         reward: the drawn reward, seen or not.
         means: `[arms]` expected rewards.
         mean, gap: the played arm's, and its distance from the best. NaN if it does not exist.
+        receipt: under `[labels]`, what becomes of the label.
     """
 
     counted: Array
@@ -59,6 +60,14 @@ class Outcome(NamedTuple):
     mean: Array
     gap: Array
     contexts: Array
+    receipt: Receipt | None
+
+
+class _Bill(NamedTuple):
+    source: Array
+    fee: Array
+    reward: Array
+    receipt: Receipt | None
 
 
 def begin(setting: Setting, key: Array) -> Trial:
@@ -138,21 +147,21 @@ def play(
     if trial.rounds is not None:
         counted = counted | jnp.isnan(gap)  # so that a missing arm is reported
 
-    def settle() -> tuple[Trial, Array, Array, Array]:
+    def settle() -> tuple[Trial, _Bill]:
         stepped = trial._replace(state=decision.state, spoilt=trial.spoilt | decision.spoilt)
         return _settle(setting, stepped, obs, means, action, decision.wanted, noise)
 
-    def pass_over() -> tuple[Trial, Array, Array, Array]:
-        return trial, jnp.int32(0), jnp.zeros(()), jnp.zeros(())
+    def pass_over() -> tuple[Trial, _Bill]:
+        return trial, jax.tree.map(jnp.zeros_like, jax.eval_shape(settle)[1])
 
-    after, *bill = settle() if counted is True else lax.cond(counted, settle, pass_over)
+    after, bill = settle() if counted is True else lax.cond(counted, settle, pass_over)
     moved = env.move(trial.instance, streams.jax_key(key, Stream.MOVE, number), t, action)
     rounds = None if trial.rounds is None else number
-    source, fee, reward = bill
-    return (
-        after._replace(instance=as_arrays(moved), rounds=rounds),
-        Outcome(jnp.asarray(counted), action, source, fee, reward, means, mean, gap, obs.contexts),
+    source, fee, reward, receipt = bill
+    outcome = Outcome(
+        jnp.asarray(counted), action, source, fee, reward, means, mean, gap, obs.contexts, receipt
     )
+    return after._replace(instance=as_arrays(moved), rounds=rounds), outcome
 
 
 def _settle(
@@ -163,8 +172,8 @@ def _settle(
     action: Array,
     wanted: Array | bool,
     noise: Array | None,
-) -> tuple[Trial, Array, Array, Array]:
-    """Draw the reward, and buy its label if that is wanted. Returns source, fee and reward too."""
+) -> tuple[Trial, _Bill]:
+    """Draw the reward, and buy its label if that is wanted."""
     key, t, arm = trial.key, obs.t, action.astype(jnp.uint32)
     earlier = None if trial.bought is None else trial.bought[arm]
     place: tuple[Array, Array | int] = (t, 0)
@@ -190,9 +199,9 @@ def _settle(
     if trial.account is None:
         arrived = wanted if isinstance(wanted, bool) else paid
         state, spoilt = calls.learn_if(arrived, setting.policy, trial.state, truth)
-        account, fee = None, paid.astype(float)
+        account, fee, receipt = None, paid.astype(float), None
     else:
-        account, state, spoilt, fee = purchase(
+        account, (state, spoilt, _), fee, receipt = purchase(
             setting, trial.account, trial.state, truth, paid, key, t, place
         )
         # As for an arm that does not exist.
@@ -201,7 +210,7 @@ def _settle(
     settled = trial._replace(
         state=state, spoilt=trial.spoilt | spoilt, account=account, bought=bought
     )
-    return settled, source, fee, reward
+    return settled, _Bill(source, fee, reward, receipt)
 
 
 def step(setting: Setting, trial: Trial, t: Array) -> tuple[Trial, Outcome]:

@@ -87,27 +87,16 @@ def priority(key: Array, arms: int) -> Array:
     return jnp.sum(tickets[:, None] < tickets, axis=0, dtype=jnp.int32)
 
 
-def _both_uniforms(low: Array, high: Array, axis: int) -> Array:
-    """Stack the uniforms of both words.
-
-    XLA gives each output its own copy of the hash. Through one complex value it hashes once.
-    """
-    packed = lax.complex(uniform(low), uniform(high))
-    return jnp.stack([packed.real, packed.imag], axis).astype(float)
-
-
-def reward_noise(keys: Array, done: Array, steps: int) -> Array:
-    """`[steps, lanes]` uniforms for the steps after `done`. Both numbers must be even."""
-    pairs = (done >> 1) + jnp.arange(steps // 2, dtype=jnp.int32)
-    return _both_uniforms(*words(keys, Stream.REWARD, pairs[:, None]), axis=1).reshape(steps, -1)
+def two_uniforms(key: Array, stream: Stream, row: ArrayLike, column: ArrayLike = 0) -> list[Array]:
+    return [uniform(word).astype(float) for word in words(key, stream, row, column)]
 
 
 def round_noise(key: Array, t: Array, draws: int) -> Array:
-    """`[draws]` uniforms for the environment's step `t` of one trial."""
+    """`[draws]` uniforms for the environment's round `t`."""
     if draws == 0:
         return jnp.zeros(0)
     pairs = jnp.arange((draws + 1) // 2, dtype=jnp.int32)
-    return _both_uniforms(*words(key, Stream.ROUND, t, pairs), axis=0).reshape(-1)[:draws]
+    return jnp.concatenate(two_uniforms(key, Stream.ROUND, t, pairs))[:draws]
 
 
 def step_noise(key: Array, t: Array) -> Array:
@@ -116,5 +105,7 @@ def step_noise(key: Array, t: Array) -> Array:
     return uniform(jnp.where(t & 1, low, high)).astype(float)
 
 
-def two_uniforms(key: Array, stream: Stream, row: ArrayLike, column: ArrayLike = 0) -> list[Array]:
-    return [uniform(word).astype(float) for word in words(key, stream, row, column)]
+def block_noise(key: Array, done: Array, steps: int) -> Array:
+    """`step_noise` for the `[steps]` steps after `done`. Both numbers must be even."""
+    pairs = (done >> 1) + jnp.arange(steps // 2, dtype=jnp.int32)
+    return jnp.stack(two_uniforms(key, Stream.REWARD, pairs), axis=1).reshape(steps)

@@ -1,6 +1,7 @@
-"""Notices a NaN on the step that it enters a state, by looking only at what that step wrote."""
+"""Reads a function's jaxpr, to tell what it writes in a state and whether it uses an argument."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -8,7 +9,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
 
 from bwcro_jax.core import State
 
@@ -20,7 +21,7 @@ def holds_nan(arrays: Iterable[Array]) -> Array:
     return functools.reduce(operator.or_, (jnp.isnan(x).any() for x in floats), jnp.array(False))
 
 
-def _written(jaxpr: Jaxpr, results: int) -> list[Var]:
+def _written(jaxpr: Jaxpr, results: int) -> list[Var | Literal]:
     """Values that cover all that is new in the first `results` outputs."""
     makers = {output: equation for equation in jaxpr.eqns for output in equation.outvars}
     written = []
@@ -39,7 +40,10 @@ def _written(jaxpr: Jaxpr, results: int) -> list[Var]:
 def watched(
     function: Callable[[State], tuple[State, Extra]], state: State
 ) -> tuple[State, Extra, Array]:
-    """What `function` returns, and whether the new state holds a NaN if the old did not."""
+    """What `function` returns, and whether the new state holds a NaN if the old did not.
+
+    It looks only at what was written, so that a NaN is noticed on the step that it appears.
+    """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(state)
     jaxpr, outputs = traced.jaxpr, len(traced.jaxpr.outvars)
     written = _written(jaxpr, len(jax.tree.leaves(shapes[0])))
@@ -47,3 +51,20 @@ def watched(
     values = [jnp.asarray(value) for value in jaxpr_as_fun(widened)(*jax.tree.leaves(state))]
     state, extra = jax.tree.unflatten(jax.tree.structure(shapes), values[:outputs])
     return state, extra, holds_nan(values[outputs:])
+
+
+def _used_inputs(jaxpr: Jaxpr, wanted: Iterable[bool]) -> list[bool]:
+    used = set(map(id, itertools.compress(jaxpr.outvars, wanted)))
+    for equation in reversed(jaxpr.eqns):
+        outputs = [id(output) in used for output in equation.outvars]
+        inputs = [any(outputs)] * len(equation.invars)
+        if equation.primitive.name == "jit" and any(outputs):
+            inputs = _used_inputs(equation.params["jaxpr"].jaxpr, outputs)
+        used.update(map(id, itertools.compress(equation.invars, inputs)))
+    return [id(given) in used for given in jaxpr.invars]
+
+
+def depends_on(function: Callable[[Array], object], argument: Array) -> bool:
+    """Whether anything that `function` returns may depend on its argument."""
+    jaxpr = jax.make_jaxpr(function)(argument).jaxpr
+    return _used_inputs(jaxpr, itertools.repeat(True))[0]

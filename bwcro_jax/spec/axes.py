@@ -11,9 +11,9 @@ from bwcro_jax.core.component import AnyComponent, Tree, with_fields
 from bwcro_jax.spec.values import Axis, Scalar
 
 # Names that a result or its tables use, which an axis therefore cannot.
-_RESERVED = (
+RESERVED = (
     "policy trial point step horizon cost trials se low high "
-    "regret action_regret labels reward ended_on_best final_arm steps events"
+    "regret action_regret labels reward ended_on_best final_arm spent steps events"
 ).split()
 
 Point = Mapping[str, Scalar]  # a value for each of some axes, by name
@@ -75,7 +75,7 @@ class AxisNames:
     """An axis takes its key's name. Rivals that list the same values for a key share it."""
 
     def __init__(self, *reserved: str) -> None:
-        self._taken = {*_RESERVED, *reserved}
+        self._taken = {*RESERVED, *reserved}
 
     def given_to(self, rivals: Mapping[str, Tree], prefix: str) -> dict[str, Tree]:
         """`prefix` goes before a key whose name is reserved, or went to an earlier call."""

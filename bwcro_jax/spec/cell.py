@@ -7,9 +7,10 @@ from typing import NamedTuple, NoReturn
 from bwcro_jax import limits
 from bwcro_jax.core import Env, InputError, Labels, Policy, Positive, Problem
 from bwcro_jax.core.component import with_fields
-from bwcro_jax.engine.contract import checked_lane_bytes
+from bwcro_jax.engine.contract import checked_size
 from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.setting import Mechanics, Setting
+from bwcro_jax.engine.sizing import Size
 from bwcro_jax.envs.k_armed import FixedMeans
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, bound, without_axes
@@ -93,16 +94,16 @@ def policy_for(given: PolicyLike, problem: Problem, cost: float, horizon: int) -
 def setting_at(spec: Spec, policy: AnyPolicy, env: Env, point: Point) -> Setting:
     """What the engine simulates at one point of the grid, where `env` has been loaded."""
     (cost, horizon), labels = spec.cost_and_horizon(point), bound(spec.labels, point)
-    mechanics = Mechanics.of([labels], horizon, spec.pairing)
+    mechanics = Mechanics.of([labels], horizon, spec.pairing, spec.keep)
     return Setting(bound(policy, point), env, cost, horizon, labels, mechanics)
 
 
 class Cell(NamedTuple):
-    """A checked and prepared setting, with the size of what one trial works on in a step."""
+    """A checked and prepared setting, with the size of one trial."""
 
     spec: Spec
     setting: Setting
-    lane_bytes: int
+    size: Size
 
 
 def single_cell(policy: PolicyLike, **keys: object) -> Cell:
@@ -121,4 +122,4 @@ def single_cell(policy: PolicyLike, **keys: object) -> Cell:
     setting = setting_at(spec, spec.policies["policy"], env, {})
     setting.policy.check(setting.problem)
     setting = prepared(setting)
-    return Cell(spec, setting, checked_lane_bytes(setting, spec.precision))
+    return Cell(spec, setting, checked_size(setting, spec.precision))

@@ -16,15 +16,15 @@ from bwcro_jax import limits
 from bwcro_jax.archive import Json
 from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy
 from bwcro_jax.core.component import AnyComponent
+from bwcro_jax.engine.batching import Engine
 from bwcro_jax.engine.job import Precision
-from bwcro_jax.engine.setting import Pairing
+from bwcro_jax.engine.setting import Keep, Pairing
 from bwcro_jax.envs import KINDS
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import AxisNames, Point, axes_in
 from bwcro_jax.spec.components import AnyPolicy, build, checked_name, class_name, kind_of
 from bwcro_jax.spec.values import Axis, Field, checked, checked_fields, checked_scalar
 
-Engine = Literal["auto", "native", "xla"]
 Horizon = Annotated[int, Interval(ge=1, le=limits.MAX_HORIZON)]
 Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
 TrialNumber = Annotated[int, Interval(ge=0, le=limits.MAX_TRIALS)]
@@ -47,6 +47,7 @@ class Spec:
     curve_points: Annotated[int, Interval(ge=1, le=limits.MAX_CURVE_POINTS)] = 100
     curve_spacing: Literal["linear", "log"] = "linear"
     pairing: Pairing = "step"
+    keep: tuple[Keep, ...] = ()
     engine: Engine = "auto"
     folder: Path = dataclasses.field(metadata={"key": False})
 
@@ -126,6 +127,9 @@ def _checked_key(field: Field, value: object, annotation: Hashable) -> object:
         return _build_named(value, "policies", Policy)
     if field.name == "env" and _names_several(value):
         return _build_named(value, "env", Env)
+    if field.name == "keep":
+        listed = value if isinstance(value, list | tuple) else [value]
+        return tuple(sorted({checked_scalar("keep", item, Keep) for item in listed}))
     if field.name == "labels" and value is None:
         return None
     if field.name in ("env", "labels"):

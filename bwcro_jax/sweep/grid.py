@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Hashable, Iterator
 
@@ -10,18 +9,20 @@ import jax
 import numpy as np
 
 from bwcro_jax.archive import Json
-from bwcro_jax.core import Env, LoggedEnv
+from bwcro_jax.core import Env
 from bwcro_jax.core.component import overriding
-from bwcro_jax.engine.contract import checked_lane_bytes
+from bwcro_jax.engine.contract import checked_size, metric_shapes
 from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.setting import Mechanics, Setting
+from bwcro_jax.engine.sizing import Size
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, axes_in, bound, placed_axes, points
 from bwcro_jax.spec.cell import check_env, check_labels, loaded, problem_of, setting_at
 from bwcro_jax.spec.identity import describe_data
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.spec.values import Axis
-from bwcro_jax.sweep.store.layout import Block, Layout
+from bwcro_jax.sweep.store.layout import CURVED, Block, Layout
+from bwcro_jax.sweep.variables import bytes_per_trial, check_metrics, variables_of
 
 # Preparing may refuse a cell, which is best known early, but its tables can be large.
 _PREPARED_AHEAD = 64
@@ -35,7 +36,7 @@ class Group:
     cells: np.ndarray
     horizon: int
     mechanics: Mechanics
-    lane_bytes: int
+    size: Size
 
 
 class _Loaded:
@@ -48,16 +49,10 @@ class _Loaded:
             for point in points(self.axes)
         }
         self.problems = [problem_of(each) for each in self.by_values.values()]
+        self.variables = variables_of(spec, next(iter(self.by_values.values())), self.problems)
 
     def at(self, point: Point) -> Env:
         return self.by_values[tuple(point[axis.name] for axis in self.axes)]
-
-    @functools.cached_property
-    def variables(self) -> list[str]:
-        if isinstance(next(iter(self.by_values.values())), LoggedEnv):
-            return ["labels", "reward", "steps", "events"]
-        k_armed = all(problem.fixed_arms and not problem.dim for problem in self.problems)
-        return ["regret", "action_regret", "labels", "reward", *["ended_on_best"] * k_armed]
 
 
 class Grid:
@@ -71,7 +66,8 @@ class Grid:
             with naming(f"env.{name}" if name else "env"):
                 self._envs[name] = _Loaded(env, spec)
         self.layout = self._layout()
-        self.layout.check_fits_in_memory()
+        self.layout.check_fits_in_memory(per_trial=8 * len(CURVED))  # before each cell is checked
+        self._metric_ranks: dict[str, int] = {}
         for name, envs in self._envs.items():
             with naming(f"env.{name}" if name else "env"):
                 for point in points(axes_in(spec.horizon, spec.cost, *envs.axes)):
@@ -137,12 +133,20 @@ class Grid:
         ]
         return {axis.name for axis in static + (envs.axes if envs.reads_data else [])}
 
+    def _checked(self, block: Block, setting: Setting) -> Size:
+        size = checked_size(setting, self.spec.precision)
+        metrics = metric_shapes(setting, self.spec.precision)
+        check_metrics(self.spec, metrics, self._metric_ranks)
+        per_trial = bytes_per_trial(self.spec, block.variables, setting.problem, metrics)
+        self.layout.check_fits_in_memory(per_trial)
+        return size
+
     def _groups_of(self, block: int) -> Iterator[Group]:
         own = self.layout.blocks[block]
         shape, splitting = self.layout.shape(own), self._splitting_axes(own)
         outer = [position for position, name in enumerate(own.axes) if name in splitting]
         indices = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), outer, range(len(outer)))
-        sizes: dict[Hashable, int] = {}
+        sizes: dict[Hashable, Size] = {}
         with naming(own.title):
             for cells in indices.reshape(math.prod(shape[i] for i in outer), -1):
                 labels = []
@@ -150,13 +154,13 @@ class Grid:
                     setting = self.setting(block, cell)
                     setting.policy.check(setting.problem)
                     labels.append(setting.labels)
-                mechanics = Mechanics.of(labels, setting.horizon, self.spec.pairing)
+                mechanics = Mechanics.of(labels, setting.horizon, self.spec.pairing, self.spec.keep)
                 if len(self._prepared) < _PREPARED_AHEAD:
                     self._prepared[block, cell] = prepared(setting)
                 leaves, structure = jax.tree.flatten(setting)
                 shapes = (structure, mechanics, *map(np.shape, leaves))
                 if shapes not in sizes:
-                    sizes[shapes] = checked_lane_bytes(
-                        self.prepared_setting(block, cell, mechanics), self.spec.precision
+                    sizes[shapes] = self._checked(
+                        own, self.prepared_setting(block, cell, mechanics)
                     )
                 yield Group(block, cells, setting.horizon, mechanics, sizes[shapes])

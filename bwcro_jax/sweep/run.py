@@ -16,11 +16,12 @@ from annotated_types import Interval
 from numpy.typing import ArrayLike
 
 from bwcro_jax import __version__
+from bwcro_jax.engine.batching import Engine
 from bwcro_jax.engine.job import Precision
-from bwcro_jax.engine.setting import Pairing
+from bwcro_jax.engine.setting import Keep, Pairing
 from bwcro_jax.spec.components import EnvLike, LabelsLike, PolicyLike
 from bwcro_jax.spec.identity import describe_spec
-from bwcro_jax.spec.keys import Engine, Spec, make_spec, read_table
+from bwcro_jax.spec.keys import Spec, make_spec, read_table
 from bwcro_jax.spec.values import checked_scalar
 from bwcro_jax.sweep.executors import make_executor, progress_bar, run_unfinished
 from bwcro_jax.sweep.grid import Grid
@@ -47,6 +48,7 @@ def run(
     curve_points: int | None = None,
     curve_spacing: Literal["linear", "log"] | None = None,
     pairing: Pairing | None = None,
+    keep: Keep | Sequence[Keep] | None = None,
     engine: Engine | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -83,6 +85,7 @@ def run(
         "curve_points": curve_points,
         "curve_spacing": curve_spacing,
         "pairing": pairing,
+        "keep": keep,
         "engine": engine,
     }
     checked = _spec_of(spec, {key: value for key, value in keys.items() if value is not None})

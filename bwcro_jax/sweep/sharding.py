@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bwcro_jax.engine.job import Job, stack_cells
+from bwcro_jax.engine.sizing import fewest_lanes
 from bwcro_jax.errors import naming
 from bwcro_jax.sweep.grid import Grid, Group
 from bwcro_jax.sweep.tasks import Task
 
 # A shard is the work that a kill can lose. This many steps × bytes take some seconds on a core.
-_SHARD_WORK = 2**38
-_CPU_LANES = 4096  # the batch that _SHARD_WORK is meant for; a larger device gets more
-_CURVE_POINTS = 1024  # longer curves get fewer lanes, to bound the host's memory
-_FEWEST_LANES = 32
+_SHARD_WORK = 2**39
 # A shard keeps one curve per cell, so it takes several trials of each before it takes more cells.
 _TRIALS_FIRST = 128
+_FEWEST_TRIALS = 32
 
 
 class Machine(NamedTuple):
@@ -25,6 +24,7 @@ class Machine(NamedTuple):
 
     slots: int
     capacity: Callable[[int], int]
+    has_cards: bool
 
 
 def _missing_ranges(finished: np.ndarray, cells: np.ndarray) -> Iterator[tuple[np.ndarray, range]]:
@@ -38,25 +38,23 @@ def _missing_ranges(finished: np.ndarray, cells: np.ndarray) -> Iterator[tuple[n
             yield np.array(alike), range(first, last)
 
 
-def _shard_lanes(group: Group, lanes: int, points: int, machine: Machine) -> int:
+def _shard_lanes(group: Group, lanes: int, machine: Machine) -> int:
     """The lanes per shard that give every slot the same number of shards."""
-    capacity = machine.capacity(group.lane_bytes)
-    scale = max(capacity // _CPU_LANES, 1)
-    by_time = scale * _SHARD_WORK // (group.horizon * group.lane_bytes)
-    by_curves = scale * _CPU_LANES * _CURVE_POINTS // points
-    most = min(capacity, max(min(by_time, by_curves), 4 * _FEWEST_LANES))
+    capacity, fewest = machine.capacity(group.size.held), fewest_lanes(group.size)
+    by_time = _SHARD_WORK // (group.horizon * group.size.step * fewest)
+    # A card that is not full takes no less time.
+    most = capacity if machine.has_cards else min(capacity, max(by_time, 2) * fewest)
     shards = -(-lanes // (most * machine.slots)) * machine.slots
-    tile = 4 * _FEWEST_LANES if lanes > 4 * _FEWEST_LANES * shards else _FEWEST_LANES
-    return min(most, -(-lanes // (shards * tile)) * tile)
+    return min(most, -(-lanes // (shards * fewest)) * fewest)
 
 
 def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) -> Iterator[Task]:
     spec, layout = grid.spec, grid.layout
     steps, own = layout.steps(group.horizon), layout.blocks[group.block]
     for cells, trials in _missing_ranges(finished, group.cells):
-        lanes = _shard_lanes(group, len(cells) * len(trials), layout.points, machine)
+        lanes = _shard_lanes(group, len(cells) * len(trials), machine)
         most_cells = max(lanes // min(len(trials), _TRIALS_FIRST), 1)
-        if len(cells) <= lanes // _FEWEST_LANES:  # shards that hold every cell take equally long
+        if len(cells) <= lanes // _FEWEST_TRIALS:  # shards that hold every cell take equally long
             most_cells = len(cells)
         parts = -(-len(cells) // most_cells)
         for part in (cells[first::parts] for first in range(parts)):
@@ -64,13 +62,11 @@ def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) 
                 settings = [
                     grid.prepared_setting(group.block, cell, group.mechanics) for cell in part
                 ]
-            setting, size = stack_cells(settings, spec.precision), lanes // len(part)
-            costs = np.array([cell.cost for cell in settings])
-            for first in range(0, len(trials), size):
-                some = trials[first : first + size]
-                job = Job(
-                    setting, spec.seed, some, np.unique(steps), spec.precision, group.lane_bytes
-                )
+            setting, count = stack_cells(settings, spec.precision), lanes // len(part)
+            costs = np.array([cell.cost for cell in settings], np.float64)
+            how = np.unique(steps), spec.precision, group.size, spec.engine
+            for first in range(0, len(trials), count):
+                job = Job(setting, spec.seed, trials[first : first + count], *how)
                 yield Task(job, group.block, own, part, costs, steps)
 
 

@@ -2,18 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
+from bwcro_jax.engine.backends import Device
+from bwcro_jax.engine.batching import PerLane
 from bwcro_jax.engine.job import Job
-from bwcro_jax.engine.lanes.interpreter import is_per_lane
-from bwcro_jax.engine.ledger import Totals
+from bwcro_jax.engine.ledger import Arrays, Totals
 from bwcro_jax.engine.runner import Progress, simulate
 from bwcro_jax.errors import naming
 from bwcro_jax.sweep.store.assembly import Shard
-from bwcro_jax.sweep.store.layout import Block
+from bwcro_jax.sweep.store.layout import VARIABLES, Block
 from bwcro_jax.sweep.store.moments import subtrees
 
 
@@ -31,42 +31,83 @@ class Task:
     def with_data(self, replace: Callable[[np.ndarray], object]) -> "Task":
         """The task with each array that its lanes share, such as a data set, replaced."""
         setting = jax.tree.map(
-            lambda leaf: leaf if is_per_lane(leaf) or not np.ndim(leaf) else replace(leaf),
+            lambda leaf: leaf if isinstance(leaf, PerLane) or not np.ndim(leaf) else replace(leaf),
             self.job.setting,
-            is_leaf=is_per_lane,
         )
         return dataclasses.replace(self, job=dataclasses.replace(self.job, setting=setting))
 
-    def run(self, device: Any, progress: Progress) -> Shard:
+    def run(self, device: Device, progress: Progress) -> Shard:
+        curves = _Curves(self)
         with naming(self.block.title):
-            totals = simulate(self.job, device, progress)
-        edges, curves = self._curve_moments(totals)
-        return Shard(self.index, self.cells, edges, self._per_trial(totals), curves, engine="xla")
+            totals = simulate(self.job, device, progress, curves.take)
+        values, dims = self._per_trial(totals)
+        moments, by_trial = curves.finished(values.get("steps"))
+        dims |= {name: ["point"] for name in by_trial}
+        values |= by_trial
+        return Shard(self.index, self.cells, curves.edges, values, moments, totals.engine, dims)
 
-    def _per_trial(self, totals: Totals) -> dict[str, np.ndarray]:
-        gap, mean, labels = totals.final
-        values = _variables(gap, mean, labels, labels * self.costs.repeat(len(self.job.trials)))
-        values["ended_on_best"] = totals.last_gap == 0
-        if totals.steps is not None and totals.events is not None:
-            values |= {"steps": totals.steps, "events": totals.events}
-        return {name: values[name].reshape(self.job.cells, -1) for name in self.block.variables}
+    def by_cell(self, arrays: Arrays) -> Arrays:
+        """From `[..., lanes]` to `[..., cells, trials]`."""
+        return {name: x.reshape(*x.shape[:-1], self.job.cells, -1) for name, x in arrays.items()}
 
-    def _curve_moments(self, totals: Totals) -> tuple[list[int], dict[str, np.ndarray]]:
-        """A shard's `edges` and `curves`."""
-        marks, by_cell = self.job.marks, (self.job.cells, len(self.job.trials))
-        gap, mean, labels = (curve.reshape(-1, *by_cell) for curve in totals.curves)
-        labels = labels.astype(gap.dtype)
-        curves = _variables(gap, mean, labels, labels * self.costs[:, None].astype(gap.dtype))
-        points, found = np.searchsorted(marks, self.steps), {}
-        for name in self.block.curved:
-            edges, moments = subtrees(curves[name], self.job.trials.start)
-            if totals.steps is not None:  # a curve ends where its first trial ran out of events
-                moments[..., marks[:, None] > totals.steps.reshape(by_cell).min(axis=1)] = np.nan
-            found[name] = moments[:, :, points].swapaxes(2, 3)
-        return edges, found
+    def accounts(self, totals: Arrays) -> Arrays:
+        """The variables that add up over steps, from `[..., cells, trials]` totals."""
+        gap, labels = totals["gap"].astype(np.float64, copy=False), totals["labels"]
+        spent = totals.get("fee", labels) * self.costs[:, None]
+        regrets = {"regret": gap + spent, "action_regret": gap}
+        return regrets | {"labels": labels, "reward": totals["mean"] - spent, "spent": spent}
+
+    def _per_trial(self, totals: Totals) -> tuple[Arrays, dict[str, list[str]]]:
+        """A shard's `values` and `dims`."""
+        known, metrics = self.by_cell(totals.quantities), self.by_cell(totals.metrics)
+        known |= self.accounts(known)
+        known |= {"ended_on_best": known["last_gap"] == 0, "final_arm": known["last_action"]}
+        values: Arrays = {
+            x: known[x].astype(VARIABLES[x].dtype, copy=False) for x in self.block.variables
+        }
+        dims = {name: list(VARIABLES[name].dims) for name in values if VARIABLES[name].dims}
+        for name, metric in metrics.items():
+            dims[name] = [f"{name}_dim_{axis}" for axis in range(metric.ndim - 2)]
+        return {
+            name: np.moveaxis(x, (-2, -1), (0, 1)) for name, x in (values | metrics).items()
+        }, dims
 
 
-def _variables(
-    gap: np.ndarray, mean: np.ndarray, labels: np.ndarray, fees: np.ndarray
-) -> dict[str, np.ndarray]:
-    return {"regret": gap + fees, "action_regret": gap, "labels": labels, "reward": mean - fees}
+class _Curves:
+    """Reduces a task's curves over trials as the marks pass, so that no more is held than asked."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.edges = task, list[int]()
+        self._moments: Arrays = {}  # [subtrees, 2, marks, cells]
+        self._by_trial: Arrays = {}  # [marks, cells, trials]
+
+    def take(self, window: slice, totals: Arrays, metrics: Arrays) -> None:
+        task, job = self.task, self.task.job
+        accounts = task.accounts(task.by_cell(totals))
+        curves = {name: accounts[name] for name in task.block.curved} | task.by_cell(metrics)
+        for name, curve in curves.items():
+            self.edges, moments = subtrees(curve, job.trials.start)
+            if name not in self._moments:
+                self._moments[name] = np.empty((len(moments), 2, len(job.marks), job.cells))
+                if "trial_curves" in job.setting.mechanics.keep:
+                    self._by_trial[name] = np.empty((len(job.marks), *curve.shape[1:]))
+            self._moments[name][:, :, window] = moments
+            if name in self._by_trial:
+                self._by_trial[name][window] = curve
+
+    def finished(self, steps: np.ndarray | None) -> tuple[Arrays, Arrays]:
+        """A shard's `curves`, and its trials' own. A curve ends where a trial ran out of steps."""
+        marks = self.task.job.marks
+        if steps is not None:
+            for moments in self._moments.values():
+                moments[..., marks[:, None] > steps.min(axis=1)] = np.nan
+            for curve in self._by_trial.values():
+                curve[marks[:, None, None] > steps] = np.nan
+        points = np.searchsorted(marks, self.task.steps)
+        return (
+            {name: x[:, :, points].swapaxes(2, 3) for name, x in self._moments.items()},
+            {
+                f"{name}_trial_curve": np.moveaxis(x[points], 0, 2)
+                for name, x in self._by_trial.items()
+            },
+        )

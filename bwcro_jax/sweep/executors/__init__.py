@@ -10,7 +10,9 @@ from typing import Any, Protocol
 
 from tqdm.auto import tqdm
 
+from bwcro_jax.engine.program import obstacle_to_native, warn_of_slow_engine
 from bwcro_jax.engine.runner import Progress
+from bwcro_jax.errors import naming
 from bwcro_jax.sweep.executors.local import LocalExecutor
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.sharding import Machine, unfinished_tasks
@@ -55,11 +57,25 @@ def progress_bar(grid: Grid, assembly: Assembly, shown: bool) -> Iterator[Progre
         yield report
 
 
+def _with_engine_checked(tasks: Iterator[Task]) -> Iterator[Task]:
+    """Warns once for each policy that the native engine cannot run."""
+    warned = set()
+    for task in tasks:
+        job, policy = task.job, task.block.policy
+        with naming(task.block.title):
+            obstacle = obstacle_to_native(job.setting, job.precision, job.engine)
+        if obstacle and policy not in warned:
+            warned.add(policy)
+            warn_of_slow_engine(f"policies.{policy}", obstacle)
+        yield task
+
+
 def run_unfinished(
     grid: Grid, assembly: Assembly, executor: Executor, store: Store | None, report: Progress
 ) -> None:
     """Each shard is saved as it completes."""
     tasks = unfinished_tasks(grid, [mask.copy() for mask in assembly.finished], executor.machine)
+    tasks = _with_engine_checked(tasks)
     running: set[Future[Shard]] = set()
     while True:
         wanted = max(2 * executor.machine.slots - len(running), 0)

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,10 +11,9 @@ import numpy as np
 
 from bwcro_jax.core import InputError
 from bwcro_jax.core.component import AnyComponent
-from bwcro_jax.engine.program import capacity_on
 from bwcro_jax.engine.runner import Progress
+from bwcro_jax.engine.sizing import capacity_on
 from bwcro_jax.spec.components import map_parts
-from bwcro_jax.sweep.executors.local import DeviceArrays
 from bwcro_jax.sweep.sharding import Machine
 from bwcro_jax.sweep.store.assembly import Shard
 from bwcro_jax.sweep.tasks import Task
@@ -26,17 +26,20 @@ except ImportError:
     raise InputError("a scheduler needs Dask: install the `cluster` extra of bwcro_jax") from None
 
 _CONNECT_SECONDS = 10
-_worker_arrays = DeviceArrays()
 
 
 def _worker_capacity(lane_bytes: int) -> int:
     return capacity_on(jax.local_devices()[0], lane_bytes)
 
 
+def _worker_has_card() -> bool:
+    return jax.local_devices()[0].platform != "cpu"
+
+
 def _run_on_worker(packed: bytes, *arrays: np.ndarray) -> Shard:
     task: Task = cloudpickle.loads(packed)
     whole = task.with_data(lambda position: arrays[position[0]])
-    return _worker_arrays.run(whole, jax.local_devices()[0], lambda steps: None)
+    return whole.run(jax.local_devices()[0], lambda steps: None)
 
 
 def _pack(task: Task) -> bytes:
@@ -78,11 +81,11 @@ class ClusterExecutor:
         self._client: Any = _connect(scheduler) if isinstance(scheduler, str) else scheduler
         self._executor = self._client.get_executor(pure=False)
         self._sent: dict[int, tuple[np.ndarray, Any]] = {}
-        self._capacity = functools.cache(self._least_capacity)
+        self._least = functools.cache(self._least_of_workers)
 
-    def _least_capacity(self, lane_bytes: int) -> int:
+    def _least_of_workers(self, question: Callable[..., int], *arguments: int) -> int:
         """With no worker yet, the question waits for one, and an adaptive cluster starts one."""
-        ask = functools.partial(self._client.submit, _worker_capacity, lane_bytes, pure=False)
+        ask = functools.partial(self._client.submit, question, *arguments, pure=False)
         workers = self._client.nthreads()
         asked = [ask(workers=[one], allow_other_workers=True) for one in workers] or [ask()]
         return min(self._client.gather(asked))
@@ -90,7 +93,9 @@ class ClusterExecutor:
     @property
     def machine(self) -> Machine:
         """Asked again as the sweep runs, so that workers that join late get work."""
-        return Machine(max(sum(self._client.nthreads().values()), 1), self._capacity)
+        slots = max(sum(self._client.nthreads().values()), 1)
+        capacity = functools.partial(self._least, _worker_capacity)
+        return Machine(slots, capacity, bool(self._least(_worker_has_card)))
 
     def _send(self, array: np.ndarray) -> Any:
         """As a task, not a scatter: the scheduler can then restore what a lost worker held."""

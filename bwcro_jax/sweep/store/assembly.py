@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import json
 import math
 
 import numpy as np
@@ -43,7 +44,7 @@ def _in_order(names: set[str]) -> list[str]:
 
 
 def _meaning(name: str) -> str:
-    return VARIABLES[name][1] if name in VARIABLES else name
+    return VARIABLES[name].meaning if name in VARIABLES else name
 
 
 class Assembly:
@@ -86,11 +87,12 @@ class Assembly:
             spread.append(np.broadcast_to(own, (*sizes.values(), *last)))
         return np.stack(spread).reshape(len(layout.policies), *axes.values(), *last)
 
-    def _per_trial(self, name: str) -> xr.Variable:
+    def _per_trial(self, name: str, sizes: dict[str, int]) -> xr.Variable:
         """It is NaN wherever no shard gave it, such as past the arms of a smaller problem."""
         shards = [shard for shard in self._shards if name in shard.values]
         arrays = [shard.values[name] for shard in shards]
-        last = (self.layout.trials, *map(max, zip(*(a.shape[2:] for a in arrays), strict=True)))
+        extra = shards[0].dims.get(name, []) if shards else []
+        last = (self.layout.trials, *(sizes[dim] for dim in extra))
         dtype = np.dtype(np.float64)
         if sum(array.size for array in arrays) == sum(self._cells) * math.prod(last):
             dtype = np.result_type(*{array.dtype for array in arrays})
@@ -100,7 +102,6 @@ class Assembly:
         for shard, array in zip(shards, arrays, strict=True):
             corner = (slice(None), shard.trials, *(slice(size) for size in array.shape[2:]))
             rows[shard.block][corner][shard.cells] = array
-        extra = shards[0].dims.get(name, []) if shards else []
         dims = (*self.layout.dims, "trial", *map(self._extra_dim, extra))
         return xr.Variable(dims, self._joined(rows, last), {"long_name": _meaning(name)})
 
@@ -120,11 +121,24 @@ class Assembly:
             )
         return variables
 
+    @property
+    def _engines(self) -> dict[str, str]:
+        """What ran each policy. A sweep that was resumed may have had both engines."""
+        used: dict[str, set[str]] = {policy: set() for policy in self.layout.policies}
+        for shard in self._shards:
+            used[self.layout.blocks[shard.block].policy].add(shard.engine)
+        return {policy: " and ".join(sorted(names)) for policy, names in used.items() if names}
+
     def dataset(self, attrs: Json) -> xr.Dataset:
         """The result. Trials that have not finished are NaN."""
         layout, blocks = self.layout, self.layout.blocks
         names = set().union(*(b.variables for b in blocks), *(s.values for s in self._shards))
-        variables = {name: self._per_trial(name) for name in _in_order(names)}
+        sizes: dict[str, int] = {}
+        for shard in self._shards:
+            for name, dims in shard.dims.items():
+                for dim, size in zip(dims, shard.values[name].shape[2:], strict=True):
+                    sizes[dim] = max(sizes.get(dim, 0), size)
+        variables = {name: self._per_trial(name, sizes) for name in _in_order(names)}
         for name in _in_order(set(self._trees).union(*(block.curved for block in blocks))):
             variables |= self._curves(name)
         steps = np.array([layout.steps(horizon) for horizon in layout.horizons])
@@ -137,6 +151,7 @@ class Assembly:
             if "horizon" in layout.axes
             else ("point", steps[0]),
         }
-        results = xr.Dataset(variables, coords, attrs | {"finished": self.finished_fraction})
+        progress = {"engine": json.dumps(self._engines), "finished": self.finished_fraction}
+        results = xr.Dataset(variables, coords, attrs | progress)
         named = {self._extra_dim(dim): names for dim, names in layout.coords.items()}
         return results.assign_coords({dim: named[dim] for dim in named if dim in results.dims})

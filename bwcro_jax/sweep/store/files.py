@@ -71,5 +71,9 @@ def read_shard(path: Path, manifest: Manifest) -> Shard | None:
         shard,
         block=placement.block,
         cells=placement.moved(shard.cells, layout),
+        values={
+            name: array[..., points] if shard.dims.get(name) == ["point"] else array
+            for name, array in shard.values.items()
+        },
         curves={name: moments[..., points] for name, moments in shard.curves.items()},
     )

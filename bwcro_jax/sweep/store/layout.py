@@ -2,21 +2,36 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 from bwcro_jax.errors import InputError
 
-# Each per-trial variable's dtype and meaning.
-VARIABLES: dict[str, tuple[type, str]] = {
-    "regret": (np.float64, "regret, label costs included"),
-    "action_regret": (np.float64, "regret from wrong actions"),
-    "labels": (np.int64, "labels bought"),
-    "reward": (np.float64, "reward net of label costs"),
-    "ended_on_best": (np.bool_, "whether the last action was a best arm"),
-    "steps": (np.int64, "steps that the log allowed"),
-    "events": (np.int64, "events read from the log"),
+
+class Variable(NamedTuple):
+    """A per-trial variable, with any dimensions that it has after the trial."""
+
+    dtype: type
+    meaning: str
+    dims: tuple[str, ...] = ()
+
+
+VARIABLES = {
+    "regret": Variable(np.float64, "regret, label costs included"),
+    "action_regret": Variable(np.float64, "regret from wrong actions"),
+    "labels": Variable(np.int64, "labels bought"),
+    "reward": Variable(np.float64, "reward net of label costs"),
+    "ended_on_best": Variable(np.bool_, "whether the last action was a best arm"),
+    "steps": Variable(np.int64, "steps that the log allowed"),
+    "events": Variable(np.int64, "events read from the log"),
+    "final_arm": Variable(np.int32, "the arm played on the last step"),
+    "spent": Variable(np.float64, "spent on labels"),
+    "labels_by_source": Variable(np.int64, "labels bought from each source", ("source",)),
+    "pulls_by_arm": Variable(np.int64, "steps on which each arm was played", ("arm",)),
+    "labels_by_arm": Variable(np.int64, "labels bought for each arm", ("arm",)),
+    "confusion": Variable(np.int64, "steps with each true class and answer", ("class", "arm")),
 }
 CURVED = ("regret", "action_regret", "labels", "reward")
 
@@ -114,10 +129,9 @@ class Layout:
             spread = -(-counts * horizon // self.points)
         return np.minimum(np.maximum(spread, counts), horizon)
 
-    def check_fits_in_memory(self) -> None:
+    def check_fits_in_memory(self, per_trial: int) -> None:
+        """`per_trial` is the bytes of one trial's variables."""
         cells = len(self.policies) * math.prod(map(len, self.axes.values()))
-        variables = {name for block in self.blocks for name in block.variables}
-        per_trial = sum(np.dtype(VARIABLES[name][0]).itemsize for name in variables)
         per_curve = 16 * self.points * (_COPIES + self.trials.bit_count())  # subtrees that wait
         needed = cells * (_COPIES * self.trials * per_trial + len(CURVED) * per_curve)
         if needed > (available := psutil.virtual_memory().available):
