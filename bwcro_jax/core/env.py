@@ -1,6 +1,6 @@
 """What an environment must provide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -79,6 +79,11 @@ class Env(Component):
         """
         return {}
 
+    @property
+    def arm_names(self) -> Sequence[str] | None:
+        """A name for each arm, which a result keeps as `arm_name`. Read on the host."""
+        return None
+
     def examples(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The whole data set, in batches of `[n, dim]` contexts and their `[n]` rewards."""
         raise InputError("it is fitted to a data set, and this environment is not built from one")
@@ -154,16 +159,17 @@ class LoggedEnv(Env):
         """The event at a position in the log."""
         raise NotImplementedError
 
-    def _current(self, cursor: Cursor) -> Event:
+    def position(self, cursor: Cursor) -> Array:
+        """The index of the event that a trial has reached."""
         position = cursor.start + cursor.read
-        return self.event(jnp.where(position < self.events, position, position - self.events))
+        return jnp.where(position < self.events, position, position - self.events)
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Cursor:
         return Cursor(jax.random.randint(key, (), 0, self.events, jnp.int32), jnp.int32(0))
 
     def round(self, instance: Cursor, t: Array, noise: Array) -> Round:
         # Only the logged arm can count, so its reward stands for every arm's.
-        event = self._current(instance)
+        event = self.event(self.position(instance))
         return Round(jnp.full(self.problem().arms, event.reward, float), event.contexts)
 
     def reward(self, mean: Array, noise: Array) -> Array:
@@ -177,7 +183,7 @@ class LoggedEnv(Env):
         return False
 
     def counts(self, instance: Cursor, key: Array, action: Array) -> Array:
-        return action == self._current(instance).action
+        return action == self.event(self.position(instance)).action
 
     def exhausted(self, instance: Cursor) -> Array:
         return instance.read >= self.events

@@ -1,14 +1,15 @@
-"""Reads a table of contexts, actions and rewards, and checks that its actions were uniform."""
+"""Reads a table of contexts, actions and rewards, and checks the order of a log's events."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, chdtrc, gammaln
+from scipy.special import bdtr, gammaln
 
 from bwcro_jax.data.codes import Coding, arm_codes
-from bwcro_jax.data.columns import Column
 from bwcro_jax.data.encoder import encode_table
 from bwcro_jax.data.files import Report
+from bwcro_jax.data.propensities import FALSE_ALARM, check_all_taken, thinning
 from bwcro_jax.data.sheets import ColumnKey
 from bwcro_jax.data.sources import TableInput
 from bwcro_jax.data.tables import Role, as_arms, read_table
@@ -16,11 +17,7 @@ from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_MAGNITUDE
 
 _PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore")
-_NOT_UNIFORM = "Replay is unbiased only on a log of uniformly random actions"
-# A propensity may be rounded to two digits, such as 0.17 for 1/6.
-_ROUNDING = 1.05
-# The chance that a uniform log is refused by one of the tests.
-_FALSE_ALARM = 1e-9
+_SHUFFLE = "Replay needs the events in their own order, or in a random one: set shuffle = true"
 # Real logs repeat an action more often than chance, so only runs this many times as long count.
 _LONG_RUNS = 4
 
@@ -34,6 +31,7 @@ class TableLog(NamedTuple):
         actions: `[events]` arm indices.
         rewards: `[events]`.
         report: what was read, with each arm's name under "actions".
+        kept: `[events]`, each one's chance of being kept, if the actions were not uniform.
     """
 
     rows: np.ndarray
@@ -41,6 +39,7 @@ class TableLog(NamedTuple):
     actions: np.ndarray
     rewards: np.ndarray
     report: Report
+    kept: np.ndarray | None = None
 
 
 def read_log(
@@ -52,8 +51,13 @@ def read_log(
     components: int | None = None,
     coding: Coding = "contrast",
     max_events: int | None = None,
+    listed: Sequence[str | int] = (),
+    min_propensity: float | None = None,
 ) -> TableLog:
-    """Every column but the action, the reward and the propensity is context."""
+    """Every column but the action, the reward and the propensity is context.
+
+    `listed` names the arms in order. By default they are the actions that occur.
+    """
     roles = {
         "action_column": Role(action),
         "reward_column": Role(reward, numeric=True),
@@ -61,9 +65,9 @@ def read_log(
     }
     table = read_table(given, roles, max_events)
     actions, names = as_arms(table.roles["action_column"], "action_column")
-    if "propensity_column" in table.roles:
-        check_propensities(table.roles["propensity_column"], len(names))
-    check_counts(actions, names)
+    if listed:
+        actions, names = _as_listed(actions, names, tuple(map(str, listed)))
+    kept, facts = thinning(table.roles.get("propensity_column"), actions, names, min_propensity)
     rewards = table.roles["reward_column"].values
     if np.abs(rewards).max() > MAX_MAGNITUDE:
         raise InputError(
@@ -73,60 +77,61 @@ def read_log(
     if table.features:
         rows, _ = encode_table(table, components)
         codes = arm_codes(len(names), coding, rows.shape[1])
-    report = {"events": len(actions), "actions": list(names), "skipped": {}} | table.report
-    return TableLog(rows, codes, actions, rewards.astype(np.float32), report)
+    report = {"events": len(actions), "actions": list(names), "skipped": {}} | facts | table.report
+    return TableLog(rows, codes, actions, rewards.astype(np.float32), report, kept)
+
+
+def _as_listed(
+    actions: np.ndarray, names: tuple[str, ...], listed: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    places, logged = {name: place for place, name in enumerate(listed)}, set(names)
+    if len(places) < len(listed):
+        raise InputError("actions names an action twice")
+    for name in sorted(logged - places.keys())[:1]:
+        raise InputError(f"the log takes the action {name!r}, which actions lacks")
+    check_all_taken(listed, [name in logged for name in listed])
+    return np.array([places[name] for name in names], actions.dtype)[actions], listed
 
 
 def no_contexts(events: int, arms: int) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros((events, 0), np.float32), np.zeros((arms, 0), np.float32)
 
 
-def check_propensities(column: Column, arms: int) -> None:
-    """All must be the same. They may be below 1/arms, since a log can miss some actions."""
-    low, high = column.values.min(), column.values.max()
-    if high - low > 1e-3 * abs(high):
-        raise InputError(
-            f"the propensities in column {column.name!r} are not uniform: they range from "
-            f"{low:g} to {high:g}. {_NOT_UNIFORM}"
-        )
-    if not 0 < high <= _ROUNDING / arms:
-        raise InputError(
-            f"the propensity in column {column.name!r} is {high:g}, but a uniform choice among "
-            f"{arms} actions has {1 / arms:g}. {_NOT_UNIFORM}"
-        )
-
-
-def check_counts(actions: np.ndarray, names: tuple[str, ...]) -> None:
-    """Pearson's test that every action is equally frequent."""
-    counts = np.bincount(actions, minlength=len(names))
-    statistic = np.sum(np.square(counts - counts.mean())) / counts.mean()
-    if chdtrc(len(names) - 1, statistic) < _FALSE_ALARM:
-        raise InputError(
-            f"the logged actions are not uniform: {names[counts.argmax()]!r} occurs "
-            f"{counts.max():,} times and {names[counts.argmin()]!r} {counts.min():,}. "
-            + _NOT_UNIFORM
-        )
-
-
 def in_replay_order(log: TableLog, shuffle: bool) -> TableLog:
     """The log in one fixed random order, or as it stands if it was not sorted or grouped."""
-    actions, rewards, events = log.actions, log.rewards, len(log.actions)
+    # NumPy keeps this generator's stream the same from release to release.
+    random, events = np.random.RandomState(0), len(log.actions)
     if shuffle:
-        # NumPy keeps this generator's stream the same from release to release.
-        order = np.random.RandomState(0).permutation(events)
-        return log._replace(rows=log.rows[order], actions=actions[order], rewards=rewards[order])
-    fix = "Replay needs the events in their own order, or in a random one: set shuffle = true"
+        order = random.permutation(events)
+        return log._replace(
+            rows=log.rows[order],
+            actions=log.actions[order],
+            rewards=log.rewards[order],
+            kept=None if log.kept is None else log.kept[order],
+        )
+    # A logging policy may favour one action for long stretches, but not once it is thinned.
+    _check_runs(log.actions if log.kept is None else log.actions[random.rand(events) < log.kept])
+    for name, values in (("reward", log.rewards), ("propensity", log.kept)):
+        if values is not None and _is_sorted(values):
+            raise InputError(f"the log is sorted by {name}. {_SHUFFLE}")
+    return log
+
+
+def _check_runs(actions: np.ndarray) -> None:
     changes = int(np.sum(actions[1:] != actions[:-1]))
-    chance = 1 - float(np.sum(np.square(np.bincount(actions) / events)))
-    expected = chance * (events - 1)
-    if changes < expected / _LONG_RUNS and bdtr(changes, events - 1, chance) < _FALSE_ALARM:
+    chance = 1 - float(np.sum(np.square(np.bincount(actions) / len(actions))))
+    expected = chance * (len(actions) - 1)
+    if changes < expected / _LONG_RUNS and bdtr(changes, len(actions) - 1, chance) < FALSE_ALARM:
         raise InputError(
             f"the log is sorted or grouped by action: the action changes {changes:,} times, "
-            f"where chance gives {expected:,.0f}. {fix}"
+            f"where chance gives {expected:,.0f}. {_SHUFFLE}"
         )
-    if np.all(rewards[1:] >= rewards[:-1]) or np.all(rewards[1:] <= rewards[:-1]):
-        counts = np.unique(rewards, return_counts=True)[1]
-        log_chance = np.log(2) + gammaln(counts + 1).sum() - gammaln(events + 1)
-        if log_chance < np.log(_FALSE_ALARM):
-            raise InputError(f"the log is sorted by reward. {fix}")
-    return log
+
+
+def _is_sorted(values: np.ndarray) -> bool:
+    """Whether they only rise or only fall, and not by chance."""
+    if not (np.all(values[1:] >= values[:-1]) or np.all(values[1:] <= values[:-1])):
+        return False
+    counts = np.unique(values, return_counts=True)[1]
+    log_chance = np.log(2) + gammaln(counts + 1).sum() - gammaln(len(values) + 1)
+    return bool(log_chance < np.log(FALSE_ALARM))

@@ -1,4 +1,4 @@
-"""Reads the uniformly random logs of the Open Bandit Dataset (Saito et al., arXiv 2008.07146)."""
+"""Reads the logs of the Open Bandit Dataset (Saito et al., arXiv 2008.07146)."""
 
 import dataclasses
 from pathlib import Path
@@ -9,8 +9,9 @@ from bwcro_jax.data.codes import check_context_size
 from bwcro_jax.data.columns import Column
 from bwcro_jax.data.encoder import encode_table, principal_scores
 from bwcro_jax.data.files import Locations, find_files
-from bwcro_jax.data.logs import TableLog, check_counts, check_propensities, no_contexts
+from bwcro_jax.data.logs import TableLog, no_contexts
 from bwcro_jax.data.numerals import Dialect
+from bwcro_jax.data.propensities import thinning
 from bwcro_jax.data.sources import TableInput
 from bwcro_jax.data.tables import Role, Table, as_arms, read_table
 from bwcro_jax.errors import InputError
@@ -30,10 +31,11 @@ def read_obd(
     position: int | None = None,
     components: int | None = None,
     max_events: int | None = None,
+    min_propensity: float | None = None,
 ) -> TableLog:
     """Read one campaign: its folder, or its log with `item_context.csv` beside it.
 
-    Each row is one item in one slot, and each slot's item is uniform. So by default the slots are
+    Each row is one item in one slot, with its chance of being there. By default the slots are
     pooled, and an arm's reward is its click rate averaged over them.
     """
     dialect = dialect or Dialect()
@@ -48,8 +50,6 @@ def read_obd(
     table = read_table(TableInput(logs, dialect=dialect), roles, max_events, _is_user_feature)
     items = _read_items(logs[0].parent, dialect)
     actions, names = _actions(table.roles["item_id"], items)
-    check_propensities(table.roles["propensity_score"], len(names))
-    check_counts(actions, names)
     clicks = table.roles["click"].values
     if not np.isin(clicks, (0, 1)).all():
         raise InputError(f"column 'click' holds {np.setdiff1d(clicks, (0, 1))[0]:g}, not 0 or 1")
@@ -61,18 +61,20 @@ def read_obd(
         codes = _item_codes(items, components)
         check_context_size(len(names), codes.shape[1], rows.shape[1])
         digests = digests | items.report["sha256"]
-    kept = _in_position(table.roles["position"].values, position)
-    skipped = int(np.sum(~kept))
+    chosen = _in_position(table.roles["position"].values, position)
+    skipped, chances = int(np.sum(~chosen)), table.roles["propensity_score"]
+    if skipped:
+        rows, actions, clicks = rows[chosen], actions[chosen], clicks[chosen]
+        chances = chances._replace(values=chances.values[chosen])
+    kept, facts = thinning(chances, actions, names, min_propensity)
     report = {
-        "events": len(actions) - skipped,
+        "events": len(actions),
         "actions": list(names),
         "skipped": {OTHER_POSITION: skipped} if skipped else {},
         "missing": table.report["missing"] | ({} if items is None else items.report["missing"]),
         "sha256": digests,
     }
-    if skipped:
-        rows, actions, clicks = rows[kept], actions[kept], clicks[kept]
-    return TableLog(rows, codes, actions, clicks.astype(np.uint8), report)
+    return TableLog(rows, codes, actions, clicks.astype(np.uint8), report | facts, kept)
 
 
 def _is_user_feature(name: str) -> bool:

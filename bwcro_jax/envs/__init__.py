@@ -12,6 +12,7 @@ from bwcro_jax.envs.k_armed import (
 )
 from bwcro_jax.envs.linear import Linear
 from bwcro_jax.envs.replay import Replay
+from bwcro_jax.envs.scores import Scores
 
 KINDS: dict[str, type[Env]] = {
     "two_armed": TwoArmed,
@@ -23,6 +24,7 @@ KINDS: dict[str, type[Env]] = {
     "linear": Linear,
     "classification": Classification,
     "replay": Replay,
+    "scores": Scores,
 }
 
 __all__ = [
@@ -34,5 +36,6 @@ __all__ = [
     "LowerBound",
     "OneArmed",
     "Replay",
+    "Scores",
     "TwoArmed",
 ]

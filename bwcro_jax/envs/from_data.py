@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,7 @@ from bwcro_jax.data.files import Report
 from bwcro_jax.data.frames import InMemory
 from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.sources import TableInput
+from bwcro_jax.data.span import row_batches
 from bwcro_jax.limits import MAX_DIM
 
 
@@ -73,6 +74,14 @@ class Facts:
 
     def report(self) -> Report:
         return copy.deepcopy(self.entries)
+
+
+def reward_kind(rewards: np.ndarray) -> Literal["binary", "unit", "real"]:
+    """`Problem.rewards` for these `[n]` rewards."""
+    if rewards.min() < 0 or rewards.max() > 1:
+        return "real"
+    has_fractions = any(np.any(rewards[batch] % 1) for batch in row_batches(len(rewards), 1))
+    return "unit" if has_fractions else "binary"
 
 
 def take(array: np.ndarray | Array, index: Array) -> Array:

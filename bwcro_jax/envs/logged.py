@@ -1,26 +1,32 @@
 """Loaded logs. Each is held once, compactly, and builds an event's contexts when it is replayed."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from bwcro_jax.core import Event, LoggedEnv, Problem, static
+from bwcro_jax.core.env import Cursor
 from bwcro_jax.data.logs import TableLog
 from bwcro_jax.data.r6a import R6ALog
 from bwcro_jax.data.r6a_features import fit_bilinear, with_one
 from bwcro_jax.data.span import row_batches
-from bwcro_jax.envs.from_data import Facts, kronecker, take
+from bwcro_jax.envs.from_data import Facts, kronecker, reward_kind, take
 from bwcro_jax.limits import MIN_POSITIVE
 
 
 class Log(LoggedEnv):
-    """`[events]` actions and rewards, and what policies are told about them."""
+    """`[events]` actions and rewards, and what policies are told about them.
+
+    `kept` is each event's chance of counting when its action is picked, if the log is not uniform.
+    """
 
     actions: np.ndarray
     rewards: np.ndarray
+    kept: np.ndarray | None = None
     told: Problem
     facts: Facts = static()
 
@@ -38,6 +44,17 @@ class Log(LoggedEnv):
         action = take(self.actions, index).astype(jnp.int32)
         contexts = self.contexts(index) if self.told.dim else None
         return Event(contexts, action, take(self.rewards, index).astype(float))
+
+    def counts(self, instance: Cursor, key: Array, action: Array) -> Array:
+        matches = super().counts(instance, key, action)
+        if self.kept is None:
+            return matches
+        return matches & jax.random.bernoulli(key, take(self.kept, self.position(instance)))
+
+    @property
+    def redraws(self) -> bool:
+        # On a uniform log one draw can serve a whole step, and stored sweeps were run so.
+        return self.kept is not None
 
     def contexts(self, index: Array) -> Array:
         """Every arm's context on one event."""
@@ -62,10 +79,11 @@ class FixedArmLog(Log):
     def of(log: TableLog) -> "FixedArmLog":
         # Rows have length 1, and so has the longest code.
         arms, dim = len(log.codes), log.codes.shape[1] * log.rows.shape[1]
-        told = _describe(log.rewards, arms, dim, context_bound=1.0, fixed_arms=True)
+        told = _describe(log.rewards, arms, dim, context_bound=1.0, fixed_arms=True, kept=log.kept)
         return FixedArmLog(
             actions=log.actions,
             rewards=log.rewards,
+            kept=log.kept,
             told=told,
             facts=_facts(log.report, told),
             rows=log.rows,
@@ -118,22 +136,34 @@ class PoolLog(Log):
         return (products @ self.basis.reshape(-1, self.told.dim)).astype(np.float32)
 
 
+def _moments(rewards: np.ndarray, kept: np.ndarray | None) -> tuple[float, float]:
+    """The mean and variance of a reward under random play."""
+    if kept is not None:
+        mean = float(np.average(rewards.astype(float), weights=kept))
+        return mean, float(np.average(np.square(rewards.astype(float) - mean), weights=kept))
+    mean = float(rewards.mean(dtype=float))
+    batches = (rewards[batch].astype(float) for batch in row_batches(len(rewards), 1))
+    return mean, float(sum(np.square(part - mean).sum() for part in batches) / len(rewards))
+
+
 def _describe(
-    rewards: np.ndarray, arms: int, dim: int, context_bound: float, fixed_arms: bool
+    rewards: np.ndarray,
+    arms: int,
+    dim: int,
+    context_bound: float,
+    fixed_arms: bool,
+    kept: np.ndarray | None = None,
 ) -> Problem:
-    low, high, mean = float(rewards.min()), float(rewards.max()), float(rewards.mean(dtype=float))
-    batches = [rewards[batch] for batch in row_batches(len(rewards), 1)]
-    variance = sum(np.square(part.astype(float) - mean).sum() for part in batches) / len(rewards)
-    kind: Literal["binary", "unit", "real"] = "real"
-    if low >= 0 and high <= 1:
-        kind = "unit" if any(np.any(part % 1) for part in batches) else "binary"
+    low, high = float(rewards.min()), float(rewards.max())
+    mean, variance = _moments(rewards, kept)
+    kind = reward_kind(rewards)
     return Problem(
         arms=arms,
         dim=dim,
         rewards=kind,
         fixed_arms=fixed_arms,
         # The variance about the overall mean bounds the average variance about the true means.
-        noise_var=float(variance) if variance >= MIN_POSITIVE else 0.25,
+        noise_var=variance if variance >= MIN_POSITIVE else 0.25,
         context_bound=context_bound,
         weight_bound=max(high - mean, mean - low, 0.0 if kind == "real" and high > low else 1.0),
         baseline=mean,
@@ -145,6 +175,7 @@ def _facts(report: dict[str, Any], told: Problem) -> Facts:
         "arms": told.arms,
         "dim": told.dim,
         "context_bound": told.context_bound,
+        "effective_events": report["events"],
         "mean_reward": told.baseline,
     }
     return Facts(summary | report)

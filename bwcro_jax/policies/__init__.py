@@ -8,6 +8,8 @@ from bwcro_jax.policies.k_armed.bayes_optimal import BayesOptimal
 from bwcro_jax.policies.k_armed.dmr import DMR
 from bwcro_jax.policies.k_armed.mcch import MCCH
 from bwcro_jax.policies.k_armed.one_armed_wiw import OneArmedWiW
+from bwcro_jax.policies.k_armed.paired_voi import PairedVoI
+from bwcro_jax.policies.k_armed.successive_halving import SuccessiveHalving
 from bwcro_jax.policies.k_armed.thompson import Thompson
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.k_armed.ucb_until_separated import UCBUntilSeparated
@@ -38,6 +40,8 @@ KINDS: dict[str, type[Policy[Any]]] = {
     "bayes_optimal": BayesOptimal,
     "wald": Wald,
     "bamcp": BAMCP,
+    "paired_voi": PairedVoI,
+    "successive_halving": SuccessiveHalving,
     "linucb": LinUCB,
     "linear_dmr": LinearDMR,
     "lin_thompson": LinThompson,
@@ -65,7 +69,9 @@ __all__ = [
     "Logistic",
     "OneArmedWiW",
     "PairUntilSeparated",
+    "PairedVoI",
     "Skyline",
+    "SuccessiveHalving",
     "Thompson",
     "UCBUntilSeparated",
     "VoI",

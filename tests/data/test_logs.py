@@ -53,7 +53,7 @@ def test_rewards_may_be_true_or_false():
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (LOG.assign(Propensity=[0.5, 0.25, 0.25] * 2), "not uniform: they range from 0.25 to 0.5"),
+        (LOG.assign(Propensity=[0.5, 0.6, 0.7] * 2), "one of 3 actions must have at most 0.333"),
         (LOG.assign(Propensity=1.0), "uniform choice among 3 actions has 0.333"),
         (pd.DataFrame({"action": [0] * 700 + [1] * 300, "reward": 0}), "'0' occurs 700 times"),
         (LOG.assign(reward=["no", "yes"] * 3), "row 0, column 'reward': 'no' is not a finite"),
@@ -114,7 +114,7 @@ def test_obd_position_keeps_one_slot(campaign):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (OBD.replace("0.25", "0.7", 1), "not uniform"),
+        (OBD.replace("0.25", "0.7", 1), "never takes the action '1'"),
         (OBD[:-12], "line 5 .* truncated"),
         (OBD.replace(",2,1,0,", ",9,1,0,"), "item 9, which item_context.csv lacks"),
         (OBD.replace(",2,1,0,", ",2,1,3,"), "holds 3, not 0 or 1"),

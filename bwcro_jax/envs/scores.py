@@ -1,0 +1,106 @@
+"""A table of ratings as a bandit: the arms are candidates, and a label is one paid rating."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bwcro_jax.core import InputError, Problem, Pull, Round, static
+from bwcro_jax.data.files import Report
+from bwcro_jax.data.scores import read_scores
+from bwcro_jax.envs.from_data import DataEnv, Facts, reward_kind
+from bwcro_jax.envs.k_armed import FixedMeans
+from bwcro_jax.envs.shuffle import shuffle_words, shuffled
+from bwcro_jax.limits import MIN_POSITIVE
+
+
+class Scores(DataEnv):
+    """Candidates, such as models or prompts, rated on items. A higher rating is better.
+
+    Give a file as `path` or a DataFrame as `table`. A wide table has a row for each item and a
+    column for each candidate. A long one has a row for each rating, in `item_column`,
+    `candidate_column` and `score_column`. A candidate's mean is that of its ratings, and in each
+    trial every candidate meets the items in the same shuffled order.
+
+    >>> table = {"item": ["q1", "q2", "q3"], "small": [0, 1, None], "large": [1, 1, 0.4]}
+    >>> Scores(table=table).load().report()["means"]
+    {'small': 0.5, 'large': 0.8}
+    """
+
+    item_column: str | int | None = static(None)
+    candidate_column: str | int | None = static(None)
+    score_column: str | int | None = static(None)
+
+    def load(self) -> "RatedItems":
+        if self.components is not None or self.coding != "contrast":
+            raise InputError("components and coding are for contexts, and ratings have none")
+        columns = self.item_column, self.candidate_column, self.score_column
+        values, names, report = read_scores(self.table_input(*columns), *columns)
+        # Rounded, so that means which differ only by the order of a sum are ties.
+        means = np.array([float(f"{mean:.13g}") for mean in np.nanmean(values, axis=0)])
+        rated = ~np.isnan(values)
+        kind, variance = reward_kind(values[rated]), float(np.nanvar(values, axis=0).mean())
+        told = Problem(
+            arms=len(names),
+            items=len(values),
+            rewards=kind,
+            noise_var=max(variance, MIN_POSITIVE) if kind == "real" else 0.25,
+            baseline=float(means.mean()),
+        )
+        # Each candidate's ratings are packed to the front, so that one can be drawn for a gap.
+        packed = np.take_along_axis(values, np.argsort(~rated, axis=0, kind="stable"), axis=0)
+        return RatedItems(
+            ratings=np.nan_to_num(packed),
+            places=None if rated.all() else np.where(rated, rated.cumsum(0, np.int32) - 1, -1),
+            rated=rated.sum(axis=0, dtype=np.int32),
+            means=means,
+            told=told,
+            facts=Facts(report | {"means": dict(zip(names, means.tolist(), strict=True))}),
+        )
+
+
+class RatedItems(FixedMeans):
+    """A loaded `Scores`. A trial's instance is the words that decide its order of the items.
+
+    Attributes:
+        ratings: `[items, arms]`, each arm's ratings in the table's order, with gaps closed up.
+        places: `[items, arms]`, an item's row in `ratings`, or −1 for a gap; None if no gaps.
+        rated: `[arms]`, how many ratings each has.
+        means: `[arms]`.
+    """
+
+    ratings: np.ndarray
+    places: np.ndarray | None
+    rated: np.ndarray
+    means: np.ndarray
+    told: Problem
+    facts: Facts = static()
+
+    def problem(self) -> Problem:
+        return self.told
+
+    def report(self) -> Report:
+        return self.facts.report()
+
+    @property
+    def arm_names(self) -> Sequence[str]:
+        return self.report()["candidates"]
+
+    def stated_means(self) -> Sequence[float]:
+        return self.means.tolist()
+
+    def init(self, key: Array, cost: Array, horizon: Array) -> Array:
+        return shuffle_words(key)
+
+    def round(self, instance: Array, t: Array, noise: Array) -> Round:
+        return Round(jnp.asarray(self.means, float))
+
+    def pay(self, instance: Array, pull: Pull) -> Array:
+        assert pull.item is not None
+        row, arm = shuffled(instance, pull.item, self.told.items), pull.action.astype(jnp.uint32)
+        if self.places is not None:
+            place, rated = jnp.asarray(self.places)[row, arm], jnp.asarray(self.rated)[arm]
+            stand_in = jnp.minimum((pull.noise * rated.astype(float)).astype(jnp.int32), rated - 1)
+            row = jnp.where(place < 0, stand_in, place).astype(jnp.uint32)
+        return jnp.asarray(self.ratings, float)[row, arm]
