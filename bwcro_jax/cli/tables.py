@@ -106,7 +106,9 @@ def table(
             "`bwcro compare` prints tests"
         )
     results = selected(folder, at)
-    if shows_means and form is Format.text:
+    if variable == "final_arm" and versus is None and not quantiles:  # an arm has no mean
+        _put_out(stats.choices(results, confidence=confidence), form, csv, overwrite)
+    elif shows_means and form is Format.text:
         typer.echo(
             stats.table_text(results, variable, rows=None, per_step=per_step, confidence=confidence)
         )

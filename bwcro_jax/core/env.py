@@ -1,10 +1,9 @@
 """What an environment must provide."""
 
+import importlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -36,6 +35,7 @@ class Pull(NamedTuple):
         key: a random key, for a reward that needs more than one uniform.
         item: how many labels of this arm were bought before, if `Problem.items` is set.
 
+    >>> import jax
     >>> Pull(action=0, mean=0.5, noise=0.3, key=jax.random.key(0)).item is None
     True
     """
@@ -132,58 +132,10 @@ class Env(Component):
         return False
 
 
-class Event(NamedTuple):
-    """One line of a log: `[arms, dim]` contexts, the arm that was shown, and its reward."""
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
 
-    contexts: Array | None
-    action: Array
-    reward: Array
-
-
-class Cursor(NamedTuple):
-    """Where a trial began in a log, and how many events it has read."""
-
-    start: Array
-    read: Array
-
-
-class LoggedEnv(Env):
-    """A log of uniformly random actions, which is replayed by rejection sampling."""
-
-    @property
-    def events(self) -> int:
-        """The number of events in the log."""
-        raise NotImplementedError
-
-    def event(self, index: Array) -> Event:
-        """The event at a position in the log."""
-        raise NotImplementedError
-
-    def position(self, cursor: Cursor) -> Array:
-        """The index of the event that a trial has reached."""
-        position = cursor.start + cursor.read
-        return jnp.where(position < self.events, position, position - self.events)
-
-    def init(self, key: Array, cost: Array, horizon: Array) -> Cursor:
-        return Cursor(jax.random.randint(key, (), 0, self.events, jnp.int32), jnp.int32(0))
-
-    def round(self, instance: Cursor, t: Array, noise: Array) -> Round:
-        # Only the logged arm can count, so its reward stands for every arm's.
-        event = self.event(self.position(instance))
-        return Round(jnp.full(self.problem().arms, event.reward, float), event.contexts)
-
-    def reward(self, mean: Array, noise: Array) -> Array:
-        return mean
-
-    def move(self, instance: Cursor, key: Array, t: Array, action: Array) -> Cursor:
-        return instance._replace(read=instance.read + 1)
-
-    @property
-    def knows_means(self) -> bool:
-        return False
-
-    def counts(self, instance: Cursor, key: Array, action: Array) -> Array:
-        return action == self.event(self.position(instance)).action
-
-    def exhausted(self, instance: Cursor) -> Array:
-        return instance.read >= self.events
+    def __getattr__(name: str) -> type:
+        """Version 0.1.0 had two classes here that are now with the other environments."""
+        if name not in ("Event", "LoggedEnv"):
+            raise AttributeError(f"bwcro_jax.core has no attribute {name!r}")
+        return getattr(importlib.import_module("bwcro_jax.envs.rejection"), name)

@@ -13,7 +13,7 @@ from bwcro_jax.spec.values import Axis, Scalar
 # Names that a result or its tables use, which an axis therefore cannot.
 RESERVED = (
     "policy trial point step horizon cost trials se low high "
-    "regret action_regret labels reward ended_on_best final_arm spent steps events"
+    "regret action_regret labels reward ended_on_best final_arm arm_name spent steps events"
 ).split()
 
 Point = Mapping[str, Scalar]  # a value for each of some axes, by name

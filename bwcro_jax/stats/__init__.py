@@ -2,12 +2,14 @@
 
 from bwcro_jax.stats.comparisons import compare
 from bwcro_jax.stats.export import to_csv
+from bwcro_jax.stats.final_arms import choices
 from bwcro_jax.stats.sample_size import trials_needed
 from bwcro_jax.stats.tables import paired, quantiles, summary
 from bwcro_jax.stats.text import table_text as table_text
 from bwcro_jax.stats.typeset import to_latex, to_markdown
 
 __all__ = [
+    "choices",
     "compare",
     "paired",
     "quantiles",

@@ -48,11 +48,15 @@ def mean_interval(values: xr.DataArray, confidence: float) -> Interval:
     found = _sample_interval(values, confidence)
     if not is_proportion(values):
         return found
-    share, z = found["mean"], special.ndtri(upper_tail(confidence))
-    weight = z * z / found["trials"].where(found["trials"] > 0)
+    return found | wilson_interval(found["mean"], found["trials"], confidence)
+
+
+def wilson_interval(share: xr.DataArray, trials: xr.DataArray, confidence: float) -> Interval:
+    z = special.ndtri(upper_tail(confidence))
+    weight = z * z / trials.where(trials > 0)
     centre = (share + weight / 2) / (1 + weight)
     reach = (weight * share * (1 - share) + weight**2 / 4) ** 0.5 / (1 + weight)
-    return found | {"low": (centre - reach).clip(0, share), "high": (centre + reach).clip(share, 1)}
+    return {"low": (centre - reach).clip(0, share), "high": (centre + reach).clip(share, 1)}
 
 
 def difference_interval(first: xr.DataArray, second: xr.DataArray, confidence: float) -> Interval:

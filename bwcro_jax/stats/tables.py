@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bwcro_jax.errors import InputError
+from bwcro_jax.stats.final_arms import final_names
 from bwcro_jax.stats.intervals import difference_interval, mean_interval, quantiles_of
 from bwcro_jax.stats.selection import (
     Selection,
@@ -169,6 +170,8 @@ def trial_table(results: xr.Dataset) -> pd.DataFrame:
         for place in np.ndindex(*(results.sizes[dim] for dim in inner)):
             entry = results[name].isel(dict(zip(inner, place, strict=True)))
             where = ", ".join(f"{dim}={value_text(entry[dim].item())}" for dim in inner)
-            columns[f"{name}[{where}]" if inner else name] = entry.drop_vars(inner)
+            columns[f"{name}[{where}]" if inner else name] = entry.reset_coords(drop=True)
+    if "arm_name" in results.coords and "final_arm" in columns:
+        columns["arm_name"] = final_names(results)
     table = frame(columns, dims).dropna(how="all")
     return table.astype({name: "Int64" for name in _COUNTS if name in columns})

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bwcro_jax.stats.final_arms import choices
 from bwcro_jax.stats.selection import Value, select, value_text, variables_of
 from bwcro_jax.stats.tables import summary
 
@@ -120,6 +121,17 @@ def means_caption(results: xr.Dataset, per_step: bool, confidence: float) -> str
     return f"Means {'per step ' if per_step else ''}{over}{interval}."
 
 
+def _usual_choices(results: xr.Dataset, table: pd.DataFrame) -> Column:
+    """The arm on which most trials of each row ended."""
+    found = choices(results).reset_index("choice")
+    usual = found[~found.index.duplicated()].reindex(table.index)
+    cells = [
+        _MISSING if math.isnan(share) else f"{printable(name)} ({share:.1%})"
+        for name, share in zip(usual["choice"], usual["share"], strict=True)
+    ]
+    return Column("usual final_arm", cells, "<")
+
+
 def table_text(
     results: xr.Dataset,
     variable: str | None = None,
@@ -140,6 +152,8 @@ def table_text(
         else:
             cells = _with_reach(table[name], table[f"{name}_high"])
         columns.append(Column(name, cells))
+    if variable is None and "arm_name" in results.coords and "final_arm" in results:
+        columns.append(_usual_choices(results, table))
     return aligned(columns, means_caption(results, per_step, confidence), len(whole))
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from bwcro_jax.archive import Json
-from bwcro_jax.core import Env
+from bwcro_jax.core import Env, InputError
 from bwcro_jax.core.component import overriding
 from bwcro_jax.engine.contract import checked_size, metric_shapes
 from bwcro_jax.engine.preparing import prepared
@@ -50,6 +50,14 @@ class _Loaded:
         }
         self.problems = [problem_of(each) for each in self.by_values.values()]
         self.variables = variables_of(spec, next(iter(self.by_values.values())), self.problems)
+
+    @property
+    def arm_names(self) -> list[str]:
+        """Empty unless they are the same at every point."""
+        names, *others = {tuple(map(str, env.arm_names or ())) for env in self.by_values.values()}
+        if names and {problem.arms for problem in self.problems} != {len(names)} and not others:
+            raise InputError(f"arm_names has {len(names)} names, and should have one for each arm")
+        return [] if others else list(names)
 
     def at(self, point: Point) -> Env:
         return self.by_values[tuple(point[axis.name] for axis in self.axes)]
@@ -99,6 +107,7 @@ class Grid:
             curve_points=spec.curve_points,
             curve_spacing=spec.curve_spacing,
             coords={"source": list(sources)} if sources else {},
+            arm_names={name: env.arm_names for name, env in self._envs.items() if env.arm_names},
         )
 
     def data_reports(self) -> list[Json]:

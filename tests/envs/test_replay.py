@@ -174,3 +174,11 @@ def test_an_open_bandit_log_may_be_adaptive_but_must_show_every_item(tmp_path):
     frame[:6].assign(position=1, propensity_score=0.25).to_csv(tmp_path / "men.csv")
     with pytest.warns(UserWarning, match="never shows . of its 4 items"):
         Replay(path=str(tmp_path), format="obd").load()
+
+
+def test_the_released_names_of_a_users_own_log_still_work():
+    from bwcro_jax.core import Event, LoggedEnv
+    from bwcro_jax.core.env import LoggedEnv as same
+
+    assert isinstance(Replay(table=LOG).load(), LoggedEnv) and same is LoggedEnv
+    assert Event._fields == ("contexts", "action", "reward")

@@ -25,7 +25,7 @@ KEYS = {
 REFUSED = {
     "bayes_optimal": set(KEYS),
     "bamcp": {"delay", "flip", "rounds", "prices"},
-    **dict.fromkeys(["fixed_n", "budget", "skyline"], frozenset()),
+    **dict.fromkeys(["fixed_n", "budget", "skyline", "successive_halving"], frozenset()),
 }
 
 

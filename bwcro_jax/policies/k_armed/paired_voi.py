@@ -45,8 +45,6 @@ class PairedVoI(Policy[Ratings]):
         needs.no_rounds(problem)
         if self.prior_a is not None or self.prior_b is not None:
             needs.bounded_rewards(problem, "prior_a and prior_b are for")
-        if problem.holdout is not None:
-            raise InputError("it cannot use a holdout's known mean; voi does")
         if problem.items and problem.arms * (problem.items + 4 * problem.arms) > _MOST_NUMBERS:
             raise InputError(
                 f"it remembers every rating and every pair, and {problem.arms:,} candidates on "

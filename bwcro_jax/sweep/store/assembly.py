@@ -129,11 +129,20 @@ class Assembly:
             used[self.layout.blocks[shard.block].policy].add(shard.engine)
         return {policy: " and ".join(sorted(names)) for policy, names in used.items() if names}
 
+    def _arm_names(self, arms: int) -> xr.Variable:
+        """Each environment's. An arm that has no name has ""."""
+        given, envs = self.layout.arm_names, dict.fromkeys(b.env for b in self.layout.blocks)
+        names = np.full((len(envs), arms), "", object)
+        for row, env in zip(names, envs, strict=True):
+            row[: len(given.get(env, ()))] = given.get(env, ())
+        by_env = xr.Variable(("env", self._extra_dim("arm")), names)
+        return by_env.squeeze("env") if "" in envs else by_env
+
     def dataset(self, attrs: Json) -> xr.Dataset:
         """The result. Trials that have not finished are NaN."""
         layout, blocks = self.layout, self.layout.blocks
         names = set().union(*(b.variables for b in blocks), *(s.values for s in self._shards))
-        sizes: dict[str, int] = {}
+        sizes = {"arm": max(map(len, layout.arm_names.values()), default=0)}
         for shard in self._shards:
             for name, dims in shard.dims.items():
                 for dim, size in zip(dims, shard.values[name].shape[2:], strict=True):
@@ -151,6 +160,8 @@ class Assembly:
             if "horizon" in layout.axes
             else ("point", steps[0]),
         }
+        if layout.arm_names:
+            coords["arm_name"] = self._arm_names(sizes["arm"])
         progress = {"engine": json.dumps(self._engines), "finished": self.finished_fraction}
         results = xr.Dataset(variables, coords, attrs | progress)
         named = {self._extra_dim(dim): names for dim, names in layout.coords.items()}

@@ -83,7 +83,8 @@ class Layout:
     """Blocks run over policies, then environments. Named environments are the first of `axes`.
 
     `fixed` holds the horizon and the cost, unless they are axes. `coords` names the positions on a
-    dimension that only some variables have, such as `source`.
+    dimension that only some variables have, such as `source`. `arm_names` has the environments
+    that name their arms.
     """
 
     blocks: list[Block]
@@ -93,6 +94,7 @@ class Layout:
     curve_points: int
     curve_spacing: str
     coords: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    arm_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def policies(self) -> list[str]:

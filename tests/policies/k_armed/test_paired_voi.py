@@ -119,7 +119,6 @@ def test_constant_ratings_and_troubled_labels_bring_no_nan(table):
     [
         (PairedVoI(), bw.Problem(arms=100, items=10**6), "limit of 20,000,000"),
         (PairedVoI(prior_a=2), bw.Problem(arms=2, rewards="real"), r"within \[0, 1\]"),
-        (PairedVoI(), bw.Problem(arms=2, holdout=0.5), "holdout"),
     ],
 )
 def test_refusals(policy, problem, message):
