@@ -14,8 +14,9 @@ cost = 1
 trials = 5
 keep = ["arm_counts"]
 policies = { fixed = { kind = "tests.data.test_sweeps:FixedArm", arm = [0, 1] } }
-env = { rated = { kind = "scores", path = "ratings.csv" }, coins = { kind = "bernoulli", means = [0.1, 0.2, 0.3] } }
-"""  # noqa: E501
+env.rated = { kind = "scores", path = "ratings.csv", header = true }
+env.coins = { kind = "bernoulli", means = [0.1, 0.2, 0.3] }
+"""
 
 
 def handmade():
@@ -39,7 +40,9 @@ def test_choices_count_finished_trials_by_name_or_number():
     np.testing.assert_allclose(table.iloc[0, 2:], [0.3006, 0.9544], atol=1e-4)
     assert len(bw.stats.choices(handmade(), env="rated")) == 2
     assert trial_table(handmade()).arm_name.tolist()[2:6] == ["=large", "small", "2", "2"]
-    usual = [line.split("  ")[-1] for line in bw.stats.table_text(handmade()).splitlines()[1:5]]
+    usual = [
+        line.split("  ")[-1].strip() for line in bw.stats.table_text(handmade()).splitlines()[1:5]
+    ]
     assert usual == ["=large (75.0%)", "-", "2 (66.7%)", "1 (100.0%)"]
 
 
