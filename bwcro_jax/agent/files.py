@@ -1,23 +1,27 @@
 """A saved agent: its header and its arrays, in the package's checksummed archive."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from bwcro_jax.archive import Archive, Json
+from bwcro_jax.core.component import Tree
+from bwcro_jax.engine.batching import as_words, with_keys
 from bwcro_jax.errors import InputError
 
-Tree = TypeVar("Tree")
-
-_ARCHIVE = Archive("agent", version=1, lasting=True)
+_ARCHIVE = Archive("agent", version=2, lasting=True)
 
 
-def _is_key(leaf: Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+class Contents(NamedTuple):
+    """The `leaves` of the tree that the header's "layout" lists, and other arrays by name."""
+
+    header: Json
+    leaves: list[np.ndarray]
+    named: dict[str, np.ndarray]
 
 
 def _layout(arrays: object) -> list[str]:
@@ -35,19 +39,29 @@ def holds_something_else(path: Path) -> bool:
     return path.stat().st_size > 0 and not _ARCHIVE.begins(path)
 
 
-def write(path: Path, header: Json, arrays: object) -> None:
-    leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(arrays)]
-    _ARCHIVE.write(path, header | {"layout": _layout(arrays)}, list(map(np.asarray, leaves)))
+def write(path: Path, header: Json, tree: object, named: Mapping[str, np.ndarray]) -> None:
+    arrays = [*map(np.asarray, jax.tree.leaves(as_words(tree))), *named.values()]
+    _ARCHIVE.write(path, header | {"layout": _layout(tree), "named": list(named)}, arrays)
 
 
-def read(path: Path) -> tuple[Json, list[np.ndarray]]:
+def read(path: Path) -> Contents:
     try:
-        header, leaves = _ARCHIVE.read(path)
+        header, arrays = _ARCHIVE.read(path)
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from None
-    if not isinstance(header, dict) or len(header.get("layout", ())) != len(leaves):
+    if isinstance(header, dict) and "named" not in header:
+        header |= {"layout": list(map(_without_lane, header.get("layout", ()))), "named": []}
+    if not isinstance(header, dict) or len([*header["layout"], *header["named"]]) != len(arrays):
         raise InputError("it is damaged: its header does not list its arrays")
-    return header, leaves
+    count = len(header["layout"])
+    return Contents(header, arrays[:count], dict(zip(header["named"], arrays[count:], strict=True)))
+
+
+def _without_lane(entry: str) -> str:
+    """Format 1 gave the state's arrays, and a solved policy's numbers, a last axis of 1."""
+    if entry.startswith("state"):
+        return re.sub(r"(, )?1\]$", "]", entry)
+    return re.sub(r"\.array(: \w+)\[1\]$", r"\1[]", entry)
 
 
 def restore(like: Tree, layout: list[str], leaves: list[np.ndarray]) -> Tree:
@@ -60,11 +74,10 @@ def restore(like: Tree, layout: list[str], leaves: list[np.ndarray]) -> Tree:
         )
         raise InputError(f"its state does not fit the policy: it holds {saved}, for {needed}")
 
-    def typed(model: Array, leaf: np.ndarray) -> Array:
-        if _is_key(model):
-            return jax.random.wrap_key_data(jnp.asarray(leaf), impl=jax.random.key_impl(model))
+    def typed(model: np.ndarray, leaf: np.ndarray) -> np.ndarray:
         # NumPy stores a type that it does not know, such as bfloat16, as raw bytes.
         known = leaf.view(model.dtype) if leaf.dtype.kind == "V" else leaf.astype(model.dtype)
-        return jax.device_put(known.reshape(model.shape))
+        return known.reshape(model.shape)
 
-    return jax.tree.map(typed, like, jax.tree.unflatten(jax.tree.structure(like), leaves))
+    saved_tree = jax.tree.unflatten(jax.tree.structure(like), leaves)
+    return with_keys(jax.tree.map(typed, as_words(like), saved_tree), like)

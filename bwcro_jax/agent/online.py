@@ -1,67 +1,54 @@
-"""The agent: one trial of a policy, whose contexts and rewards come from its user."""
+"""The agent: one trial of a policy, whose items and labels come from its user."""
 
+import contextlib
+import copy
 import os
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-import jax
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from bwcro_jax import __version__
-from bwcro_jax.agent import files, stepping
-from bwcro_jax.agent.inputs import Outside, checked_contexts, checked_reward
-from bwcro_jax.agent.saved_policy import saved_policy
-from bwcro_jax.core import Env, InputError, Policy, Problem
-from bwcro_jax.core.component import overriding
-from bwcro_jax.engine.job import Precision, cast_setting, numerics
-from bwcro_jax.engine.streams import trial_keys
+from bwcro_jax.agent import files, saving, teaching
+from bwcro_jax.agent.decisions import Decision, Wording
+from bwcro_jax.agent.inputs import LabelReader, is_many, listed
+from bwcro_jax.agent.items import ItemReader
+from bwcro_jax.agent.mind import Mind
+from bwcro_jax.agent.setup import Options, checked_setup
+from bwcro_jax.core import Env, InputError, Labels, Problem
+from bwcro_jax.data.raw_rows import RawRows
+from bwcro_jax.engine.batching import Engine
+from bwcro_jax.engine.job import Precision, numerics
+from bwcro_jax.engine.program import warn_of_slow_engine
 from bwcro_jax.errors import naming
-from bwcro_jax.limits import MAX_HORIZON
-from bwcro_jax.spec.cell import checked_problem, single_cell
-from bwcro_jax.spec.components import PolicyLike, build
-from bwcro_jax.spec.identity import describe
-from bwcro_jax.spec.keys import TrialNumber
-from bwcro_jax.spec.values import checked_scalar
+from bwcro_jax.spec.components import LabelsLike, PolicyLike
 
-_OPTIONS = ("horizon", "cost", "seed", "trial", "precision")
-
-
-class Decision(NamedTuple):
-    """The arm to play, and whether to pay for its reward."""
-
-    action: int
-    pay: bool
-
-
-class _Progress(NamedTuple):
-    """All that changes. It is replaced in one assignment, so no error leaves half a step."""
-
-    state: Any
-    steps: int = 0
-    labels: int = 0
-    pending: int | None = None
+_FOR_A_QUEUE = 'tell the agent how many steps a label takes, as in labels={"delay": 100}'
 
 
 class Agent:
-    """Runs any policy in your own loop: `act`, then `learn` or `skip` if it asked to pay.
+    """Runs any policy in your own loop: `act`, and `learn` each label that it asked to pay for.
 
     Args:
         policy: as for `run`, without grid axes.
-        problem: a `Problem`, or an environment to take one from.
+        problem: a `Problem`, or an environment to take one from. A `Classification` also brings
+            its classes and its encoder, so that the agent takes raw rows.
         horizon: the number of steps. None, if it is not known, puts the policy under `Doubling`.
         cost: the price of a label, in units of reward.
+        labels: what the policy is told of its labels. With a `delay` or `rounds`, many can be
+            outstanding.
         seed, trial: the random stream, which is the one that `trace` gives the same trial.
 
     Misuse raises `InputError`, and leaves the agent as it was.
 
     >>> import bwcro_jax as bw
-    >>> agent = bw.Agent("ucb", bw.Problem(arms=2), horizon=50, cost=1)
-    >>> action, pay = agent.act()
-    >>> if pay:
-    ...     agent.learn(1.0)
-    >>> agent.steps, agent.labels
-    (1, 1)
+    >>> agent = bw.Agent("ucb", bw.Problem(arms=2), horizon=50, cost=1, labels={"delay": 5})
+    >>> first, second = agent.act(), agent.act()
+    >>> agent.learn(1.0, second.ticket)
+    >>> agent.steps, agent.labels, list(agent.tickets)
+    (2, 1, [1])
     """
 
     def __init__(
@@ -71,141 +58,196 @@ class Agent:
         *,
         horizon: int | None,
         cost: float,
+        labels: LabelsLike | None = None,
         seed: int = 0,
         trial: int = 0,
         precision: Precision = "float32",
+        engine: Engine = "auto",
     ) -> None:
-        with naming("problem"):
-            self._problem = checked_problem(problem)
-        self._policy = build(policy, Policy)
-        cell = single_cell(
-            {"kind": "doubling", "base": policy} if horizon is None else policy,
-            env=Outside(told=self._problem),
-            horizon=MAX_HORIZON if horizon is None else horizon,
-            cost=cost,
-            seed=seed,
-            precision=precision,
-        )
-        setting = cell.setting
-        seed, trial = cell.spec.seed, checked_scalar("trial", trial, TrialNumber)
-        values = (
-            None if horizon is None else setting.horizon,
-            setting.cost,
-            seed,
-            trial,
-            precision,
-        )
-        self._options: dict[str, Any] = dict(zip(_OPTIONS, values, strict=True))
-        self._last_step, self._precision = setting.horizon, precision
-        with numerics(precision):
-            self._setting = jax.device_put(cast_setting(setting, precision))
-            self._trial, state = stepping.start(self._setting, trial_keys(seed, np.array([trial])))
-        self._progress = _Progress(state)
-        self._context = np.zeros(self._problem.dim, precision)
+        given = {"horizon": horizon, "cost": cost, "seed": seed, "trial": trial}
+        options = Options.of(given | {"precision": precision, "engine": engine})
+        setup = checked_setup(policy, problem, labels, options)
+        mind = Mind(setup.situation(), precision, engine, setup.late)
+        self._assemble(saving.Parts(setup, mind, setup.empty_book(), []))
+
+    def _assemble(self, parts: saving.Parts) -> None:
+        self._setup, self._mind, self._book, columns = parts
+        problem, (answers, classes, encoder) = self._setup.problem, self._setup.table
+        self._late, self._last_step = self._setup.late, self._setup.last_step
+        codes = None if encoder is None else np.asarray(problem.codes)
+        self._items = ItemReader(problem.arms, problem.dim, encoder, codes, columns)
+        self._reader = LabelReader(problem, classes)
+        sources = list((problem.labels or Labels()).sources or ())
+        self._wording = Wording(answers, sources, self._book.rounds is not None, problem.items > 0)
+        if self._mind.obstacle:
+            warn_of_slow_engine("the agent", self._mind.obstacle)
 
     @property
     def steps(self) -> int:
         """How many times it has acted."""
-        return self._progress.steps
+        return self._book.steps
 
     @property
     def labels(self) -> int:
-        """How many rewards it has been given."""
-        return self._progress.labels
+        """How many of the labels that it paid for have been given to it."""
+        return self._book.labels
+
+    @property
+    def spent(self) -> float:
+        """The cost of every label that it paid for, whether or not it arrived."""
+        problem = self._setup.problem
+        with numerics("float64"):
+            prices = np.asarray((problem.labels or Labels()).terms(problem.arms).prices)
+        return self._setup.options.cost * float(np.sum(prices * self._book.paid))
+
+    @property
+    def tickets(self) -> dict[int, Decision]:
+        """The decision behind each outstanding ticket, oldest first."""
+        found = self._book.tickets.items()
+        return {ticket: self._wording.decision(one.action, ticket, one) for ticket, one in found}
 
     @property
     def pending(self) -> int | None:
-        """The arm whose reward it is waiting for, if any."""
-        return self._progress.pending
+        """The arm of the oldest outstanding ticket, if there is one."""
+        return next((purchase.action for purchase in self._book.tickets.values()), None)
+
+    @property
+    def orders_left(self) -> int | None:
+        """Under `rounds`, the orders that are not yet sent, the open one included."""
+        return self._book.orders_left
 
     @property
     def state(self) -> Any:
         """A copy of the policy's state, as NumPy arrays."""
-        with numerics(self._precision):
-            return jax.device_get(jax.tree.map(lambda leaf: leaf[..., 0], self._progress.state))
+        return self._mind.state
+
+    @property
+    def engine(self) -> str:
+        """What runs the policy: "native" or "xla"."""
+        return self._mind.engine
 
     def __repr__(self) -> str:
-        return f"<Agent {self._policy}: steps={self.steps}, labels={self.labels}>"
+        return f"<Agent {self._setup.policy}: steps={self.steps}, labels={self.labels}>"
 
-    def act(self, contexts: ArrayLike | None = None) -> Decision:
-        """Take a step. `contexts` is `[arms, dim]`, if the problem has any."""
-        now, arms = self._progress, self._problem.arms
-        if now.pending is not None:
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def act(self, contexts: RawRows | None = None) -> Decision:
+        """Take a step on one item: its `[arms, dim]` contexts, or a raw row of the table."""
+        if self._book.tickets and not self._late:
             raise InputError(
-                f"step {now.steps} paid for a reward: give it to `learn`, or call `skip` if it "
-                "will not arrive"
+                f"step {self.steps} paid for a reward: give it to `learn`, or call `skip` if it "
+                f"will not arrive. To go on while you wait, {_FOR_A_QUEUE}"
             )
-        if now.steps >= self._last_step:
-            raise InputError(
-                f"all {self._last_step:,} steps of the horizon are taken; an agent made with "
-                "horizon = None needs no end"
-            )
-        seen = checked_contexts(contexts, self._problem).astype(self._precision)
-        t = np.int32(now.steps + 1)
-        with numerics(self._precision):
-            state, answer = stepping.act(self._setting, self._trial, now.state, t, seen)
-        action, pay, spoilt = np.asarray(answer).tolist()
-        if spoilt:
-            raise InputError(f"step {t} would put a NaN in the policy's state")
-        if not 0 <= action < arms:
-            raise InputError(f"the policy plays arm {action}, but the arms are 0 to {arms - 1}")
-        self._context = seen[action]
-        self._progress = _Progress(state, now.steps + 1, now.labels, action if pay else None)
-        return Decision(action, bool(pay))
+        self._check_room(1)
+        decision = self._step(self._items.one(contexts))
+        self._items.note(contexts)
+        return decision
 
-    def learn(self, reward: float) -> None:
-        """Give the reward that the last step paid for, before any cost."""
-        now, action = self._progress, np.int32(self._awaited())
-        value = np.asarray(checked_reward(reward, self._problem), self._precision)
-        with numerics(self._precision):
-            state, spoilt = stepping.absorb(self._setting, now.state, action, value, self._context)
-        if spoilt:
-            raise InputError(f"reward = {value} would put a NaN in the policy's state")
-        self._progress = _Progress(state, now.steps, now.labels + 1)
+    def act_batch(self, items: RawRows | int) -> pd.DataFrame:
+        """Take a step on each item in turn, and return a row for each decision.
 
-    def skip(self) -> None:
-        """Go on without the reward that the last step paid for. The step counts; no label does."""
-        self._awaited()
-        self._progress = self._progress._replace(pending=None)
+        `items` is raw rows, `[items, arms, dim]` contexts, or without contexts a number of steps.
+        """
+        if not self._late:
+            raise InputError(f"the labels of a batch arrive after it, so {_FOR_A_QUEUE}")
+        with self._undone_on_error():
+            batch = self._items.many(items)
+            self._check_room(batch.size)
+            return self._wording.frame(list(map(self._step, batch.contexts)), batch.row_names)
 
-    def _awaited(self) -> int:
-        if self.pending is None:
-            raise InputError("no reward is awaited: one follows each `act` that says to pay")
-        return self.pending
+    def _check_room(self, steps: int) -> None:
+        if steps > (left := self._last_step - self._book.steps):
+            fault = f"all {self._last_step:,} steps of the horizon are taken"
+            if left:
+                fault = f"the batch has {steps:,} items, and the horizon has {left:,} steps left"
+            raise InputError(f"{fault}; an agent made with horizon = None needs no end")
 
-    def _arrays(self) -> dict[str, Any]:
-        # A state may point into a solved table, which another machine could solve in another order.
-        solved = self._setting.policy if overriding(self._policy, "prepare") else None
-        return {"state": self._progress.state, "solved": solved}
+    def _step(self, contexts: np.ndarray | None) -> Decision:
+        book = self._book
+        action, source = self._mind.act(book, contexts)
+        if not source or book.orders_left == 0:
+            book.pass_step()
+            return self._wording.decision(action)
+        context = None if contexts is None else self._mind.played(action)
+        purchase = book.pay_step(action, source, context)
+        return self._wording.decision(action, book.steps, purchase)
+
+    def learn(
+        self,
+        reward: ArrayLike | None = None,
+        ticket: ArrayLike | None = None,
+        *,
+        true_class: ArrayLike | None = None,
+    ) -> None:
+        """Answer a ticket, or a list of them, with the reward before any cost or the true class.
+
+        The ticket may be left out while only one is outstanding.
+        """
+        book = self._book
+        if not is_many(ticket):
+            self._absorb(one := book.found(ticket), reward, true_class)
+            return book.close(one, answered=True)
+        if isinstance(ticket, Set | Mapping):
+            raise InputError("list the tickets, in the order of their labels")
+        tickets = book.all_found(ticket)
+        rewards = listed("reward", reward, len(tickets), "ticket")
+        classes = listed("true_class", true_class, len(tickets), "ticket")
+        with self._undone_on_error():
+            for one, *label in zip(tickets, rewards, classes, strict=True):
+                with naming(f"ticket {one}"):
+                    self._absorb(one, *label)
+                self._book.close(one, answered=True)
+
+    def _absorb(self, ticket: int, reward: object, true_class: object) -> None:
+        purchase = self._book.tickets[ticket]
+        label = self._reader.label(purchase.action, reward, true_class)
+        self._mind.learn(purchase, label, age=self._book.steps - ticket)
+
+    def skip(self, ticket: ArrayLike | None = None) -> None:
+        """Give up on a ticket, or a list of them, so that the policy stops waiting for it."""
+        book = self._book
+        for one in book.all_found(ticket) if is_many(ticket) else [book.found(ticket)]:
+            book.close(one, answered=False)
+
+    def teach(
+        self,
+        items: RawRows | None = None,
+        *,
+        action: ArrayLike | None = None,
+        reward: ArrayLike | None = None,
+        true_class: ArrayLike | None = None,
+        source: str | None = None,
+    ) -> None:
+        """Learn from labels that you already have: each item's action and reward, or its class.
+
+        They take no step, and count towards no budget. `source` is the seller that they are like.
+        """
+        with self._undone_on_error():
+            lessons = teaching.lessons(self._setup, self._items, items, action, reward, true_class)
+            teaching.teach(self._setup, self._mind, self._book, lessons, source)
+
+    @contextlib.contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        before = self._book.copy(), self._items.columns
+        try:
+            with self._mind.undone_on_error():
+                yield
+        except BaseException:
+            self._book, self._items.columns = before
+            raise
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file, atomically. It replaces a saved agent, and other files if `overwrite`."""
         if not overwrite and files.holds_something_else(Path(path)):
             raise InputError(f"{path} is not a saved agent; pass overwrite=True to replace it")
-        header = {
-            "version": __version__,
-            "policy": describe(self._policy),
-            "problem": {key: np.asarray(one).tolist() for key, one in vars(self._problem).items()},
-            "options": self._options,
-            "progress": {"steps": self.steps, "labels": self.labels, "pending": self.pending},
-        }
-        files.write(Path(path), header, self._arrays())
+        parts = saving.Parts(self._setup, self._mind, self._book, self._items.columns)
+        saving.save(Path(path), parts)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], policy: PolicyLike | None = None) -> "Agent":
+    def load(cls, path: str | os.PathLike[str], policy: PolicyLike | None = None) -> Self:
         """Go on from a saved agent. A policy with a class of your own must be passed again."""
+        agent = cls.__new__(cls)
         with naming(str(path)):
-            header, leaves = files.read(Path(path))
-            try:
-                described, problem = header["policy"], Problem(**header["problem"])
-                options = {key: header["options"][key] for key in _OPTIONS}
-                progress = _Progress(None, **header["progress"])
-            except (KeyError, TypeError) as error:
-                raise InputError(f"its header is damaged: {error}") from None
-            agent = cls(saved_policy(described, policy), problem, **options)
-            with numerics(agent._precision):
-                arrays = files.restore(agent._arrays(), header["layout"], leaves)
-        if arrays["solved"] is not None:
-            agent._setting = agent._setting._replace(policy=arrays["solved"])
-        agent._progress = progress._replace(state=arrays["state"])
+            agent._assemble(saving.load(Path(path), policy))
         return agent

@@ -1,45 +1,94 @@
-"""The engine's calls of a policy, one at a time. A state has one lane as its last axis."""
+"""The policy's half of the engine's step. The user's world plays the other half.
 
-from typing import Any
+Each call takes `(situation, memory, given)`, and returns the new memory and a few integers, of
+which the first says whether the state is spoilt by a NaN.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from bwcro_jax.core import Feedback
-from bwcro_jax.core.component import with_fields
-from bwcro_jax.engine import calls
-from bwcro_jax.engine.setting import Setting
-from bwcro_jax.engine.step import Trial, begin, decide, observe
-
-
-def _laned(state: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[..., None], state)
+from bwcro_jax.core import Feedback, Obs, Policy, Problem
+from bwcro_jax.engine import calls, contract, streams
+from bwcro_jax.engine.setting import as_arrays
+from bwcro_jax.engine.step import blank_feedback, policy_start, policy_step
+from bwcro_jax.engine.watch import holds_nan
 
 
-def _single(state: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[..., 0], state)
+class Situation(NamedTuple):
+    """What stays fixed. `key` is the `[2]` key words of the trial."""
+
+    policy: Policy[Any]
+    problem: Problem
+    cost: Array
+    horizon: Array
+    key: Array
 
 
-@jax.jit
-def start(setting: Setting, key: Array) -> tuple[Trial, Any]:
-    trial = begin(setting, key[:, 0])
-    return trial, _laned(trial.state)
+class Memory(NamedTuple):
+    """The policy's state, and the `[arms]` priority that decides its ties."""
+
+    state: object
+    priority: Array
 
 
-@jax.jit
-def act(setting: Setting, trial: Trial, state: Any, t: Array, contexts: Array) -> tuple[Any, Array]:
-    """The new state, and `[3]` integers: the action, the label and whether it is spoilt."""
-    trial = trial._replace(state=_single(state))
-    made = decide(setting, trial, with_fields(observe(setting, trial, t)[1], contexts=contexts))
-    return _laned(made.state), jnp.array([made.action, made.wanted, made.spoilt], jnp.int32)
+class View(NamedTuple):
+    """The fields of `Obs` that change from step to step."""
+
+    t: Array
+    contexts: Array
+    outstanding_by_source: Array | None
+    orders_left: Array | None
+    order_size: Array | None
 
 
-@jax.jit
-def absorb(
-    setting: Setting, state: Any, action: Array, reward: Array, context: Array
-) -> tuple[Any, Array]:
-    """The state after a label, and whether it is spoilt."""
-    feedback = Feedback(action, reward, context, jnp.int32(1), jnp.int32(0))
-    learnt, spoilt = calls.learn(setting.policy, _single(state), feedback)
-    return _laned(learnt), spoilt
+def _integers(*values: ArrayLike) -> Array:
+    return jnp.stack([jnp.asarray(value, jnp.int32) for value in values])
+
+
+def _observed(situation: Situation, memory: Memory, view: View) -> Obs:
+    fixed = {"horizon": situation.horizon, "cost": situation.cost, "priority": memory.priority}
+    return Obs(problem=situation.problem, **fixed, **view._asdict())
+
+
+def start(situation: Situation, memory: Memory | None, given: None) -> tuple[Memory, Array]:
+    state, spoilt = policy_start(situation.policy, situation.problem, situation.key)
+    return Memory(state, streams.priority(situation.key, situation.problem.arms)), _integers(spoilt)
+
+
+def act(situation: Situation, memory: Memory, view: View) -> tuple[Memory, Array]:
+    """Its integers go on with the action and the source to buy from."""
+    obs = _observed(situation, memory, view)
+    decision = policy_step(situation.policy, memory.state, situation.key, view.t, obs)
+    numbers = _integers(decision.spoilt, decision.action, decision.wanted)
+    return memory._replace(state=decision.state), numbers
+
+
+def learn(situation: Situation, memory: Memory, feedback: Feedback) -> tuple[Memory, Array]:
+    state, spoilt = calls.learn(situation.policy, memory.state, feedback)
+    return memory._replace(state=state), _integers(spoilt)
+
+
+def update(situation: Situation, memory: Memory, feedback: Feedback) -> tuple[Memory, Array]:
+    """For the label that a format 1 file awaits, whose context only the policy's state holds."""
+    state = as_arrays(situation.policy.update(memory.state, feedback.action, feedback.reward))
+    return memory._replace(state=state), _integers(holds_nan(jax.tree.leaves(state)))
+
+
+def checked_blanks(situation: Situation, late: bool) -> tuple[Memory, View, Feedback]:
+    """One of each argument. Raises `InputError` if the policy breaks the engine's contract."""
+    problem, zero = situation.problem, jnp.int32(0)
+    with contract.calling("`init`"):
+        memory, _ = start(situation, None, None)
+    view = View(zero, jnp.zeros((problem.arms, problem.dim)), None, None, None)
+    if problem.labels is not None:
+        outstanding = jnp.zeros((len(problem.labels.sellers), problem.arms), jnp.int32)
+        order = None if problem.labels.rounds is None else zero
+        view = View(zero, view.contexts, outstanding, order, order)
+    key = streams.jax_key(situation.key, streams.Stream.POLICY)
+    obs = _observed(situation, memory, view)
+    contract.check_calls(situation.policy, memory.state, key, obs, late)
+    return memory, view, blank_feedback(problem)

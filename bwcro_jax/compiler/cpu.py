@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -120,3 +120,20 @@ class CpuKernel:
         scratch = self._local.scratch.ctypes.data
         pointers = [array.ctypes.data for array in (*arguments, *self._tables, *results)]
         self._run(scratch + -scratch % _CACHE_LINE, lanes, 0, used, *pointers)
+
+    def bound(
+        self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]
+    ) -> Callable[[], None]:
+        """A call of `width` trials on arrays that stay in place, so they are checked only once."""
+        check_arrays(self.program, arguments, results, self.width)
+        scratch = np.zeros(self.scratch_bytes + _CACHE_LINE, np.uint8)
+        aligned = scratch[-scratch.ctypes.data % _CACHE_LINE :]
+        arrays = (aligned, *arguments, *self._tables, *results)
+        # Each pointer holds its array. Typed in advance, the values need no conversion in a call.
+        first, *pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in arrays)
+        lanes = map(ctypes.c_int64, (self.width, 0, self.width))
+        call = functools.partial(
+            ctypes.cast(self._run, ctypes.CFUNCTYPE(None)), first, *lanes, *pointers
+        )
+        vars(call)["kernel"] = self  # which holds the machine code
+        return call

@@ -44,7 +44,7 @@ class Encoder:
             feature.compact(feature.read(cells))
             for feature, cells in zip(self.features, columns, strict=True)
         ]
-        return _unit_rows(_scores(self.features, compact, self.axes, len(compact[0])))
+        return unit_rows(_scores(self.features, compact, self.axes, len(compact[0])))
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON-ready data and named arrays of numbers, which `from_parts` takes back."""
@@ -84,7 +84,7 @@ def encode_table(table: Table, components: int | None) -> tuple[np.ndarray, Enco
     features = fit_features(table.features, components)
     most = None if components is None else components - 1
     scores, axes = _fit_scores(features, table.features, table.rows, most)
-    return _unit_rows(scores), Encoder(table.layout, features, axes)
+    return unit_rows(scores), Encoder(table.layout, features, axes)
 
 
 def principal_scores(table: Table, most: int) -> np.ndarray:
@@ -131,7 +131,7 @@ def _scores(
     return scores
 
 
-def _unit_rows(scores: np.ndarray) -> np.ndarray:
+def unit_rows(scores: np.ndarray) -> np.ndarray:
     rows = np.concatenate([np.full((len(scores), 1), _INTERCEPT, np.float32), scores], axis=1)
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
     return rows

@@ -38,7 +38,11 @@ class Numbers:
     @staticmethod
     def fit(column: Column) -> "Numbers":
         missing = np.isnan(column.values)
-        logs, name, gaps = _logs(column.values[~missing]), str(column.name), float(missing.mean())
+        logs, name, gaps = (
+            signed_logs(column.values[~missing]),
+            str(column.name),
+            float(missing.mean()),
+        )
         if logs.size == 0 or np.ptp(logs) == 0:
             return Numbers(name, gaps=gaps)
         mean, spread = float(logs.mean()), float(np.ptp(logs))
@@ -55,7 +59,7 @@ class Numbers:
     def compact(self, values: np.ndarray) -> np.ndarray:
         if self.spread == 0:
             return (0 * values).astype(np.float32) + 0
-        return ((_logs(values) - self.mean) / self.spread / self.deviation).astype(np.float32)
+        return ((signed_logs(values) - self.mean) / self.spread / self.deviation).astype(np.float32)
 
     def centred(self, compact: np.ndarray) -> np.ndarray:
         missing = np.isnan(compact)
@@ -63,7 +67,7 @@ class Numbers:
         return np.stack(features[: self.width], axis=1, dtype=float)
 
 
-def _logs(values: np.ndarray) -> np.ndarray:
+def signed_logs(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
@@ -81,9 +85,16 @@ class Categories:
 
     def read(self, cells: Cells) -> np.ndarray:
         spelt, codes = cells.distinct()
+        return np.array(list(map(self.code_of, spelt)), np.int16)[codes]
+
+    def exact_code(self, cell: object) -> int | None:
+        """The position of the level that a plain value spells exactly, if there is one."""
+        return self._codes[0].get(str(cell)) if type(cell) in (str, int, bool) else None
+
+    def code_of(self, level: str) -> int:
+        """Its position among the levels, or −1 if it is unseen."""
         exact, loose = self._codes
-        known = [exact.get(level, loose.get(_loosely(level), -1)) for level in spelt]
-        return np.array(known, np.int16)[codes]
+        return exact[level] if level in exact else loose.get(_loosely(level), -1)
 
     def compact(self, codes: np.ndarray) -> np.ndarray:
         return codes

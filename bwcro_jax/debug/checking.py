@@ -86,7 +86,7 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
             trial, policy, draws = begin(setting, key), setting.policy, jax.random.key(0)
             obs = observe(setting, trial, jnp.int32(1))[1]
             first = policy.init(with_fields(obs.problem, key=draws))
-            learnt = policy.learn(trial.state, blank_feedback(setting))
+            learnt = policy.learn(trial.state, blank_feedback(setting.problem))
             return first, policy.step(trial.state, draws, obs), learnt
 
         traced = jax.make_jaxpr(one_step)(setting, key)

@@ -48,6 +48,11 @@ def with_keys(arrays: Tree, like: object) -> Tree:
     return jax.tree.map(typed, arrays, like)
 
 
+def as_words(arrays: Tree) -> Tree:
+    """The arrays, with each random key turned into its words."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, arrays)
+
+
 def _one_trial(leaf: PerLane | np.ndarray) -> jax.ShapeDtypeStruct:
     if isinstance(leaf, PerLane):
         return jax.ShapeDtypeStruct(leaf.array.shape[:-1], leaf.array.dtype)
@@ -78,7 +83,7 @@ class Traced(Generic[Result]):
         def flat(*arrays: Array) -> list[Array]:
             result = function(*jax.tree.unflatten(structure, with_keys(list(arrays), given)))
             self.shapes: Result = jax.tree.map(_one_trial, result)
-            return [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(result)]
+            return jax.tree.leaves(as_words(result))
 
         words = [jax.eval_shape(jax.random.key_data, x) if _is_key(x) else x for x in given]
         self.jaxpr = jax.make_jaxpr(flat)(*words)

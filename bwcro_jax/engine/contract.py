@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import InputError, Obs, Policy, Pull
+from bwcro_jax.core import InputError, Obs, Policy, Pull, State
 from bwcro_jax.core.component import Component, overriding, parts, with_fields
 from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.job import Precision, cast_setting, numerics
@@ -29,7 +29,7 @@ _BRANCHING = (
 
 
 @contextlib.contextmanager
-def _calling(method: str) -> Iterator[None]:
+def calling(method: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -63,7 +63,7 @@ def _check_same(method: str, name: str, before: object, after: object) -> None:
 
 def _checked_round(setting: Setting, trial: Trial, key: Array) -> Obs:
     env, one = setting.env, jnp.int32(1)
-    with _calling("the environment's `round`"):
+    with calling("the environment's `round`"):
         means, obs = observe(setting, trial, one)
     arms, dim = obs.problem.arms, obs.problem.dim
     if means.shape != (arms,) or obs.contexts.shape != (arms, dim):
@@ -71,39 +71,49 @@ def _checked_round(setting: Setting, trial: Trial, key: Array) -> Obs:
             f"the environment's `round` gives means of shape {means.shape} and contexts of shape "
             f"{obs.contexts.shape}, but its `problem` says arms = {arms} and dim = {dim}"
         )
-    with _calling("the environment's `reward`"):
+    with calling("the environment's `reward`"):
         pull = Pull(
             one, means[0], jnp.full((), 0.5, float), key, one if obs.problem.items else None
         )
         if jnp.shape(env.pay(trial.instance, pull)) != ():
             raise InputError("the environment's `reward` must return one number")
-    with _calling("the environment's `move`"):
+    with calling("the environment's `move`"):
         _check_same(
             "move", "instance", trial.instance, as_arrays(env.move(trial.instance, key, one, one))
         )
     return obs
 
 
-def _check_step(setting: Setting, trial: Trial, key: Array, obs: Obs) -> None:
-    with _calling("`step`"):
-        decision = calls.decide(setting.policy, trial.state, key, obs)
-    _check_same("step", "state", trial.state, decision.state)
+def _check_step(policy: Policy[State], state: State, key: Array, obs: Obs, late: bool) -> None:
+    with calling("`step`"):
+        decision = calls.decide(policy, state, key, obs)
+    _check_same("step", "state", state, decision.state)
     action, label = decision.action, jnp.asarray(decision.wanted)
     if action.shape or not jnp.issubdtype(action.dtype, jnp.integer):
         raise InputError(f"`step` must return one integer as its action, not {_describe(action)}")
-    chooses = setting.labels is not None and jnp.issubdtype(label.dtype, jnp.integer)
+    chooses = obs.problem.labels is not None and jnp.issubdtype(label.dtype, jnp.integer)
     if label.shape or not (label.dtype == bool or chooses):
         raise InputError(f"`step` must return one bool as its label, not {_describe(label)}")
 
     def decided(contexts: Array) -> object:
-        return calls.decide(setting.policy, trial.state, key, with_fields(obs, contexts=contexts))
+        return calls.decide(policy, state, key, with_fields(obs, contexts=contexts))
 
-    late = setting.mechanics.span and obs.problem.dim and decision.wanted is not False
-    if late and (name := _without_learn(setting.policy)) and depends_on(decided, obs.contexts):
+    exposed = late and obs.problem.dim and decision.wanted is not False
+    if exposed and (name := _without_learn(policy)) and depends_on(decided, obs.contexts):
         raise InputError(
             f"labels arrive late, and {name}.update is not told which context a reward belongs to; "
             "define `learn(self, state, feedback)`, and use `feedback.context`"
         )
+
+
+def check_calls(policy: Policy[State], state: State, key: Array, obs: Obs, late: bool) -> None:
+    """Under a trace, call `step` and `learn`. A `late` label may follow steps after its own."""
+    _check_step(policy, state, key, obs, late)
+    own_learn = type(policy).learn is not Policy.learn and not overriding(policy, "update")
+    method = "learn" if own_learn else "update"
+    with calling(f"`{method}`"):
+        learnt, _ = calls.learn(policy, state, blank_feedback(obs.problem))
+    _check_same(method, "state", state, learnt)
 
 
 def _without_learn(part: Component) -> str | None:
@@ -125,18 +135,11 @@ def _check_metrics(metrics: object) -> None:
 
 def _one_step(setting: Setting, words: Array) -> tuple[Trial, Array, dict[str, Array]]:
     key = streams.jax_key(words, streams.Stream.POLICY)
-    with _calling("`init`"):
+    with calling("`init`"):
         trial = begin(setting, words)
     obs = _checked_round(setting, trial, key)
-    _check_step(setting, trial, key, obs)
-    own_learn = type(setting.policy).learn is not Policy.learn and not overriding(
-        setting.policy, "update"
-    )
-    method = "learn" if own_learn else "update"
-    with _calling(f"`{method}`"):
-        learnt, _ = calls.learn(setting.policy, trial.state, blank_feedback(setting))
-    _check_same(method, "state", trial.state, learnt)
-    with _calling("`metrics`"):
+    check_calls(setting.policy, trial.state, key, obs, late=setting.mechanics.span > 0)
+    with calling("`metrics`"):
         _check_metrics(setting.policy.metrics(trial.state))
     return trial, obs.contexts, calls.metrics(setting.policy, trial.state)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bwcro_jax.core import Feedback, Obs, Pull
+from bwcro_jax.core import Feedback, Obs, Policy, Problem, Pull, State
 from bwcro_jax.core.component import overriding, with_fields
 from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.purchases import Account, Receipt, open_account, purchase
@@ -74,8 +74,7 @@ def begin(setting: Setting, key: Array) -> Trial:
     """Draw a trial from its `[2]` key words."""
     env, problem = setting.env, as_arrays(setting.problem)
     instance = env.init(streams.jax_key(key, Stream.INSTANCE), setting.cost, setting.horizon)
-    told = with_fields(problem, key=streams.jax_key(key, Stream.POLICY_START))
-    state, spoilt = calls.first_state(setting.policy, told)
+    state, spoilt = policy_start(setting.policy, problem, key)
     by_arm = setting.mechanics.pairing == "arm" or problem.items
     return Trial(
         key,
@@ -83,15 +82,29 @@ def begin(setting: Setting, key: Array) -> Trial:
         as_arrays(instance),
         state,
         spoilt,
-        open_account(setting, blank_feedback(setting)),
+        open_account(setting, blank_feedback(problem)),
         jnp.zeros(problem.arms, jnp.int32) if by_arm else None,
         jnp.int32(0) if overriding(env, "counts") else None,
     )
 
 
-def blank_feedback(setting: Setting) -> Feedback:
-    """Zeros in the shapes of this setting's labels."""
-    problem, zero = setting.problem, jnp.int32(0)
+def policy_start(policy: Policy[State], problem: Problem, key: Array) -> tuple[State, Array]:
+    """The policy's first state in the trial with these key words, and whether it is spoilt."""
+    told = with_fields(problem, key=streams.jax_key(key, Stream.POLICY_START))
+    return calls.first_state(policy, told)
+
+
+def policy_step(
+    policy: Policy[State], state: State, key: Array, number: Array, obs: Obs
+) -> calls.Decision[State]:
+    """The policy's part of a step, on the trial's random key of this `number`."""
+    decision = calls.decide(policy, state, streams.jax_key(key, Stream.POLICY, number), obs)
+    return decision._replace(action=decision.action.astype(jnp.int32))
+
+
+def blank_feedback(problem: Problem) -> Feedback:
+    """Zeros in the shapes of this problem's labels."""
+    zero = jnp.int32(0)
     rewards = jnp.zeros(problem.arms) if problem.reveals == "class" else None
     item = zero if problem.items else None
     return Feedback(zero, jnp.zeros(()), jnp.zeros(problem.dim), zero + 1, zero, rewards, item)
@@ -123,9 +136,7 @@ def _round_number(trial: Trial, t: Array) -> Array:
 
 def decide(setting: Setting, trial: Trial, obs: Obs) -> calls.Decision[Any]:
     number = _round_number(trial, obs.t) if setting.env.redraws else obs.t
-    key = streams.jax_key(trial.key, Stream.POLICY, number)
-    decision = calls.decide(setting.policy, trial.state, key, obs)
-    return decision._replace(action=decision.action.astype(jnp.int32))
+    return policy_step(setting.policy, trial.state, trial.key, number, obs)
 
 
 def worth(means: Array, action: Array) -> tuple[Array, Array]:

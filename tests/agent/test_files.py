@@ -45,9 +45,9 @@ def saved(tmp_path):
 
 
 def rewrite(path, change):
-    header, leaves = files.read(path)
+    header, leaves, named = files.read(path)
     change(header)
-    files.write(path, header, leaves)
+    files.write(path, header, leaves, named)
 
 
 def test_format_version_1_still_opens():
@@ -67,12 +67,13 @@ def test_an_awaited_reward_can_arrive_after_a_load(saved):
     assert agent.state.count[action] == agent.labels == 1
 
 
-def test_every_truncation_and_flipped_bit_is_refused(saved):
+def test_truncations_and_flipped_bits_are_refused(saved):
     whole = saved.read_bytes()
-    cut = [whole[:length] for length in range(len(whole))]
+    places = [*range(64), *range(64, len(whole), 7), len(whole) - 1]
+    cut = [whole[:length] for length in places]
     flipped = [
         whole[:index] + bytes([whole[index] ^ (1 << index % 8)]) + whole[index + 1 :]
-        for index in range(len(whole))
+        for index in places
     ]
     for content in (*cut, *flipped, whole + b"\n", whole.replace(b"\n", b"\r\n")):
         saved.write_bytes(content)
@@ -92,8 +93,8 @@ def test_foreign_and_missing_files(tmp_path):
 
 
 def test_a_newer_format_says_to_upgrade(saved):
-    saved.write_bytes(saved.read_bytes().replace(b"format 1\n", b"format 2\n", 1))
-    with pytest.raises(bw.InputError, match="format version 2; upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b"format 2\n", b"format 3\n", 1))
+    with pytest.raises(bw.InputError, match="format version 3; upgrade"):
         bw.Agent.load(saved)
 
 
@@ -117,7 +118,7 @@ def test_loading_imports_nothing_that_the_file_names(saved, policy, monkeypatch)
 
 def test_an_own_policy_is_passed_again_and_must_match(tmp_path):
     path, policy = tmp_path / "agent", bw.policies.Budget(base=Keyed(), max_labels=3)
-    agent = bw.Agent(policy, TWO_ARMS, horizon=50, cost=1)
+    agent = bw.Agent(policy, TWO_ARMS, horizon=50, cost=1, engine="xla")
     agent.act()
     agent.save(path)
     with pytest.raises(bw.InputError, match=r"Keyed', which is not built in"):

@@ -1,22 +1,14 @@
 """Misuse raises `InputError` and changes nothing."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import bwcro_jax as bw
+from tests.agent.probes import refused
 
 TWO_ARMS = bw.Problem(arms=2)
 LINEAR = bw.envs.Linear(arms=3, dim=2)
-
-
-def refused(agent, call, message):
-    before = (agent.steps, agent.labels, agent.pending), agent.state
-    with pytest.raises(bw.InputError, match=message):
-        call()
-    assert (agent.steps, agent.labels, agent.pending) == before[0]
-    jax.tree.map(np.testing.assert_array_equal, agent.state, before[1])
 
 
 def ucb(problem=TWO_ARMS, horizon=10):
@@ -138,6 +130,11 @@ def test_a_faulty_policy_cannot_spoil_the_agent():
         ({"cost": -1}, "cost = -1"),
         ({"horizon": 0}, "horizon = 0"),
         ({"trial": -1}, "trial = -1"),
+        ({"engine": "fast"}, "unknown engine 'fast'"),
+        ({"labels": {"delay": -1}}, "labels: delay = -1"),
+        ({"labels": {"delay": [1, 2]}}, "labels: delay is a list"),
+        ({"labels": {"prices": [1, 2, 3]}}, "labels: prices has 3 values for 2 arms"),
+        ({"labels": {"rounds": 2}}, "does not work with rounds"),
     ],
 )
 def test_bad_settings(changes, message):

@@ -1,0 +1,157 @@
+"""Turns the items that a user acts on into contexts: arrays, frames, or a table's raw rows."""
+
+import dataclasses
+import functools
+import reprlib
+from collections.abc import Iterable, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from bwcro_jax.agent.inputs import checked_numbers
+from bwcro_jax.core import InputError
+from bwcro_jax.data.encoder import Encoder
+from bwcro_jax.data.plain_rows import PlainRows
+from bwcro_jax.errors import naming, unknown
+
+_NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+class Batch(NamedTuple):
+    """Each item's `[arms, dim]` contexts, made as they are used, and the user's index of them."""
+
+    size: int
+    contexts: Iterable[np.ndarray | None]
+    row_names: pd.Index | None = None
+
+
+def _depth(given: object) -> int:
+    if isinstance(given, list | tuple):
+        return 1 + (_depth(given[0]) if given else 0)
+    return getattr(given, "ndim", 0)
+
+
+def _names(given: object) -> list[str]:
+    """A frame's column names, unless they are mere positions."""
+    named = isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex)
+    return list(map(str, given.columns)) if named else []  # type: ignore[attr-defined]
+
+
+@dataclasses.dataclass
+class ItemReader:
+    """With an `encoder`, an arm's context is its row of `[arms, width]` `codes` ⊗ an encoded row.
+
+    `columns` are those of the first frame of contexts that the agent accepted.
+    """
+
+    arms: int
+    dim: int
+    encoder: Encoder | None = None
+    codes: np.ndarray | None = None
+    columns: list[str] = dataclasses.field(default_factory=list)
+
+    def one(self, given: Any) -> np.ndarray | None:
+        if not self.dim:
+            if given is not None:
+                raise InputError(
+                    "this problem has no contexts; to use them, set `dim` in its Problem"
+                )
+            return None
+        if self.encoder is None or given is None or self._is_contexts(given):
+            return self._numbers(given, (self.arms, self.dim), self._wanted)
+        cells: Any = given.to_dict() if isinstance(given, pd.Series) else given
+        if isinstance(cells, dict) and (row := self._plain_rows.encode(cells)) is not None:
+            return self._crossed(row)
+        rows = self.encoder.encode(given)
+        if len(rows) != 1:
+            raise InputError(f"`act` takes one row, and these are {len(rows):,}: use `act_batch`")
+        return self._crossed(rows[0])
+
+    def many(self, given: Any) -> Batch:
+        if not self.dim:
+            if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < 0:
+                raise InputError(
+                    "this problem has no contexts, so a batch is a number of steps, "
+                    f"not {reprlib.repr(given)}"
+                )
+            return Batch(int(given), (None for _ in range(given)))
+        index = given.index if isinstance(given, pd.DataFrame | pd.Series) else None
+        if isinstance(given, Sized) and _depth(given) and not len(given):
+            return Batch(0, (), index)
+        if _depth(given) == 3:
+            return Batch(len(given), map(self._noted_one, range(len(given)), given))
+        if self.encoder is None or given is None:
+            rows = "rows of the table, or " if self.encoder else ""
+            raise InputError(
+                f"a batch should be {rows}a list of contexts, of shape (items, arms, dim) = "
+                f"(n, {self.arms}, {self.dim}), not {reprlib.repr(given)}"
+            )
+        is_column = isinstance(given, pd.Series) and given.name in self.encoder.layout.names
+        encoded = self.encoder.encode(given.to_frame() if is_column else given)
+        same = index is not None and len(index) == len(encoded)
+        return Batch(len(encoded), map(self._crossed, encoded), index if same else None)
+
+    def played(self, given: Any) -> np.ndarray | None:
+        """`[items, dim]`, if these are the contexts of only the arms that were played."""
+        if self.encoder is not None or not self.dim or _depth(given) != 2:
+            return None
+        shape = len(given), self.dim
+        contexts = self._numbers(given, shape, f"numbers of shape (items, dim) = {shape}")
+        self.note(given)
+        return contexts
+
+    def note(self, given: object) -> None:
+        """Remember the columns of the first frame of contexts."""
+        if not self.columns and (names := _names(given)):
+            self.columns = names if self.encoder is None or self._is_contexts(given) else []
+
+    @functools.cached_property
+    def _wanted(self) -> str:
+        row = "a row of the table, or " if self.encoder else ""
+        return f"{row}numbers of shape (arms, dim) = {self.arms, self.dim}"
+
+    @functools.cached_property
+    def _plain_rows(self) -> PlainRows:
+        assert self.encoder is not None
+        return PlainRows(self.encoder)
+
+    def _noted_one(self, position: int, given: object) -> np.ndarray | None:
+        with naming(f"item {position}"):
+            contexts = self.one(given)
+        self.note(given)
+        return contexts
+
+    def _is_contexts(self, given: Any) -> bool:
+        assert self.encoder is not None
+        fits = _depth(given) == 2 and len(given) == self.arms
+        return fits and set(_names(given)).isdisjoint(self.encoder.layout.names)
+
+    def _crossed(self, row: np.ndarray) -> np.ndarray:
+        assert self.codes is not None
+        return (self.codes[:, :, None] * row).reshape(self.arms, self.dim)
+
+    def _numbers(self, given: Any, shape: tuple[int, int], wanted: str) -> np.ndarray:
+        if type(given) is not np.ndarray and isinstance(given, pd.DataFrame):
+            given = self._by_name(given)
+        return checked_numbers("contexts", given, shape, wanted)
+
+    def _by_name(self, frame: pd.DataFrame) -> np.ndarray:
+        names = _names(frame)
+        if names and self.columns and names != self.columns:
+            for name in self.columns:
+                if names.count(name) != 1:
+                    fault = f"two columns are named {name!r}"
+                    raise InputError(
+                        f"contexts should have the first frame's columns, {self.columns[:30]}: "
+                        + (fault if name in names else unknown("column", name, names))
+                    )
+            frame = frame.iloc[:, [names.index(name) for name in self.columns]]
+        for position, (column, dtype) in enumerate(frame.dtypes.items()):
+            if dtype.kind not in "biuf" and infer_dtype(frame.iloc[:, position]) not in _NUMERIC:
+                raise InputError(
+                    f"column {column!r} of contexts should hold numbers; for categories or text, "
+                    "make the agent from a `Classification` table"
+                )
+        return frame.to_numpy(float, na_value=np.nan)

@@ -1,0 +1,118 @@
+"""Checks an agent's arguments as a sweep checks its spec, and prepares the policy."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bwcro_jax.agent.stepping import Situation
+from bwcro_jax.agent.tickets import Book
+from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy, Problem
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.data.encoder import Encoder
+from bwcro_jax.engine.batching import Engine
+from bwcro_jax.engine.job import Precision
+from bwcro_jax.engine.streams import trial_keys
+from bwcro_jax.errors import naming
+from bwcro_jax.limits import MAX_HORIZON
+from bwcro_jax.spec.axes import without_axes
+from bwcro_jax.spec.cell import check_labels, checked_problem, loaded, policy_for, problem_of
+from bwcro_jax.spec.components import AnyPolicy, LabelsLike, PolicyLike, build
+from bwcro_jax.spec.keys import Horizon, Seed, TrialNumber
+from bwcro_jax.spec.values import checked_fields, checked_scalar
+
+# Where the report of an environment without `arm_names` may list them.
+_ARM_NAMES = ("answers", "classes", "actions")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    horizon: Horizon | None
+    cost: NonNegative
+    seed: Seed
+    trial: TrialNumber
+    precision: Precision
+    engine: Engine = "auto"
+
+    @staticmethod
+    def of(given: Mapping[str, object]) -> "Options":
+        values = checked_fields(Options, given, lambda key, *rest: checked_scalar(key.name, *rest))
+        return Options(**values)
+
+
+class Table(NamedTuple):
+    """What an agent keeps of the table that its problem came from, if it came from one."""
+
+    answers: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    encoder: Encoder | None = None
+
+
+class Setup(NamedTuple):
+    """The `policy` is as the user gave it, and the `problem` holds its labels."""
+
+    policy: AnyPolicy
+    problem: Problem
+    table: Table
+    options: Options
+
+    @property
+    def last_step(self) -> int:
+        return self.options.horizon or MAX_HORIZON
+
+    @property
+    def late(self) -> bool:
+        """Whether other steps may pass before a label arrives."""
+        labels = self.problem.labels
+        return labels is not None and not labels.in_use.isdisjoint({"delay", "rounds"})
+
+    def empty_book(self) -> Book:
+        labels = self.problem.labels or Labels()
+        return Book.empty(len(labels.sellers), self.problem.arms, labels.rounds)
+
+    def situation(self) -> Situation:
+        options = self.options
+        given: PolicyLike = {"kind": "doubling", "base": self.policy}
+        policy = policy_for(
+            self.policy if options.horizon else given, self.problem, options.cost, self.last_step
+        )
+        key = trial_keys(options.seed, np.array(options.trial))
+        numbers: tuple[Any, ...] = float(options.cost), self.last_step, key
+        return Situation(policy, self.problem, *numbers)
+
+
+def checked_setup(
+    policy: PolicyLike, problem: Problem | Env, labels: LabelsLike | None, options: Options
+) -> Setup:
+    table = Table()
+    with naming("problem"):
+        if isinstance(problem, Env):
+            env = loaded(without_axes(build(problem, Env)), Path())
+            problem, table = problem_of(env), _table_of(env)
+        problem = _with_payoffs(checked_problem(problem))
+    if labels is not None:
+        with naming("labels"):
+            problem = with_fields(problem, labels=without_axes(build(labels, Labels)))
+    check_labels(problem.labels, problem)
+    return Setup(without_axes(build(policy, Policy)), problem, table, options)
+
+
+def _table_of(env: Env) -> Table:
+    report, arms, encoder = env.report(), env.problem().arms, getattr(env, "encoder", None)
+    lists = [list(env.arm_names or ()), *map(report.get, _ARM_NAMES)]
+    answers = next((names for names in lists if isinstance(names, list) and len(names) == arms), ())
+    classes = () if env.problem().payoffs is None else report.get("classes", ())
+    usable = isinstance(encoder, Encoder) and env.problem().codes is not None
+    return Table(list(map(str, answers)), list(map(str, classes)), encoder if usable else None)
+
+
+def _with_payoffs(problem: Problem) -> Problem:
+    """By default each arm names a class, and pays 1 for being right."""
+    if problem.payoffs is None:
+        right = np.eye(problem.arms, dtype=np.float32) if problem.reveals == "class" else None
+        return with_fields(problem, payoffs=right)
+    if np.ndim(problem.payoffs) != 2 or np.shape(problem.payoffs)[1] != problem.arms:
+        raise InputError(f"payoffs needs a row for each class, and {problem.arms} columns")
+    return problem

@@ -1,0 +1,83 @@
+"""Gives a policy labels that its user had already. They take no step, and cost nothing."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bwcro_jax.agent.inputs import Choices, Label, LabelReader, is_many, listed
+from bwcro_jax.agent.items import ItemReader
+from bwcro_jax.agent.mind import Mind
+from bwcro_jax.agent.setup import Setup
+from bwcro_jax.agent.tickets import Book, Purchase
+from bwcro_jax.core import InputError, Labels
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.errors import naming
+from bwcro_jax.policies.wrappers.rationing import Counted
+
+Lesson = tuple[int, Label, np.ndarray | None]  # an action, its label and its context
+
+
+def lessons(
+    setup: Setup, items: ItemReader, given: object, action: Any, reward: Any, true_class: Any
+) -> Iterator[Lesson]:
+    problem, answers = setup.problem, setup.table.answers
+    values = reward if true_class is None else true_class
+    if not is_many(values) or (action is None and true_class is None):
+        raise InputError("give lists of `action` and `reward`, or a list of `true_class`")
+    count, reader = len(values), LabelReader(problem, setup.table.classes)
+    named = {"action": action, "reward": reward, "true_class": true_class}
+    columns = [listed(name, column, count, "label") for name, column in named.items()]
+    played = items.played(given)
+    if played is not None and action is None:
+        raise InputError("without `action`, each item needs the contexts of all arms")
+    contexts = _contexts(items, given, played, count)
+    by_position, by_name = Choices("action", problem.arms), Choices("action", problem.arms, answers)
+    for at, (arm, value, truth, context) in enumerate(zip(*columns, contexts, strict=True)):
+        with naming(f"label {at}"):
+            if action is not None:
+                arms = [(by_name if isinstance(arm, str) else by_position).position(arm)]
+            elif problem.reveals == "class":
+                arms = [int(reader.payoffs_of(truth).argmax())]
+            else:  # a class tells what every answer would have paid
+                arms = list(range(problem.arms))
+            labels = [reader.label(one, value, truth) for one in arms]
+        for one, label in zip(arms, labels, strict=True):
+            yield one, label, context if context is None or played is not None else context[one]
+
+
+def _contexts(
+    items: ItemReader, given: object, played: np.ndarray | None, count: int
+) -> Iterable[np.ndarray | None]:
+    if not items.dim:
+        return [items.one(given)] * count
+    size, contexts = (len(played), played) if played is not None else items.many(given)[:2]
+    if size != count:
+        raise InputError(f"there are {size:,} items for {count:,} labels")
+    return contexts
+
+
+def teach(setup: Setup, mind: Mind, book: Book, taught: Iterable[Lesson], source: object) -> None:
+    labels = setup.problem.labels or Labels()
+    names = list(labels.sources or ())
+    if source is None and len(names) > 1:
+        raise InputError(f"give the `source` that these labels are like: one of {names}")
+    if source is not None and not names:
+        raise InputError("`source` is given, but the agent's labels name no sources")
+    seller = 1 if source is None else 1 + Choices("source", len(names), names).position(source)
+    if not setup.late:
+        with naming("a label from before is like a late one"):
+            setup.policy.check(with_fields(setup.problem, labels=with_fields(labels, delay=1)))
+            mind.checked_shapes(late=True)
+    before = mind.state
+    for action, label, context in taught:
+        mind.learn(Purchase(action, seller, 0, book.rated.item(action), context), label, age=0)
+        book.rated[action] += 1
+    mind.state = _uncounted(mind.state, before)
+
+
+def _uncounted(after: object, before: object) -> object:
+    """What the policy has learnt, with the counts of `budget` and `fixed_n` as they were."""
+    if isinstance(after, Counted) and isinstance(before, Counted):
+        return before._replace(base=_uncounted(after.base, before.base))
+    return after
