@@ -12,7 +12,7 @@ from scipy import optimize
 from bwcro_jax.policies import BayesOptimal
 from bwcro_jax.policies.k_armed.bayesian import Beliefs
 from bwcro_jax.policies.k_armed.label_value import FITTED, Correction, beta_contest, label_worth
-from bwcro_jax.policies.numerics.induction import Game
+from bwcro_jax.policies.numerics.game import Game
 
 Cell = tuple[int, float, float, float]  # horizon, cost, and the Beta prior's a and b
 

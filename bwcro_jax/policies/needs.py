@@ -1,6 +1,7 @@
 """What policies ask of a problem in `check`. Each function raises `InputError` if it is not so."""
 
 from bwcro_jax.core import InputError, Problem
+from bwcro_jax.core.component import with_fields
 
 
 class NoOrderError(InputError):
@@ -35,3 +36,10 @@ def no_rounds(problem: Problem) -> None:
             "it does not work with rounds in [labels]: it pays until labels arrive, and an order "
             "is sent only when paying stops; put it inside budget or fixed_n, which end the order"
         )
+
+
+def without_rounds(problem: Problem) -> Problem:
+    """The problem to pass to a base's `check`, for a policy that ends its own orders."""
+    if problem.labels is None:
+        return problem
+    return with_fields(problem, labels=with_fields(problem.labels, rounds=None))

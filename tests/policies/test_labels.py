@@ -23,9 +23,10 @@ KEYS = {
     "sources": Labels(sources={"crowd": {}, "expert": {}}),
 }
 REFUSED = {
-    "bayes_optimal": set(KEYS),
+    "bayes_optimal": set(KEYS) - {"flip"},
     "bamcp": {"delay", "flip", "rounds", "prices"},
     **dict.fromkeys(["fixed_n", "budget", "skyline", "successive_halving"], frozenset()),
+    **dict.fromkeys(["voi", "linear_voi"], frozenset()),
 }
 
 
@@ -59,7 +60,7 @@ def test_a_wrapper_that_ends_the_order_lifts_only_that_refusal():
                 raise bw.InputError("no rounds")
 
     problem = bw.Problem(arms=3, labels=KEYS["rounds"])
-    assert accepts(p.Budget(base=p.Doubling(base=p.VoI()), max_labels=5), problem)
+    assert accepts(p.Budget(base=p.Doubling(base=p.DMR()), max_labels=5), problem)
     for base in (Refusing(), p.Wald(), p.BAMCP()):
         assert not accepts(p.Budget(base=base, max_labels=5), problem)
 

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem
+from bwcro_jax.core import Feedback, InputError, Labels, Obs, Policy, Problem
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
-from bwcro_jax.policies.numerics.induction import MAX_NODES, STOP, Game, Graph, induct, reachable
+from bwcro_jax.policies.numerics.game import Game
+from bwcro_jax.policies.numerics.induction import KEEP, MAX_NODES, STOP, Graph, induct, reachable
 
 MAX_LABELS = 400  # time and memory grow as the fourth power of the cap
 _GROWTH = 4 / 3
@@ -30,9 +31,12 @@ class Solution(NamedTuple):
 
 
 def _likely_cap(game: Game) -> float:
-    """About the longest run of labels that pays: 1.03·(Tσ/c)^(2/3), σ a reward's deviation."""
+    """About the longest run of labels that pays: 1.03·(Tσ/c)^(2/3), σ a label's deviation."""
     means = np.divide(game.totals, game.weights)
-    stakes = game.horizon * math.sqrt(max(means * (1 - means)))
+    if game.flip:
+        means = np.array([game.means(arm, 0)[0][0] for arm in range(2)])
+    added = game.flip * (1 - game.flip) / (1 - 2 * game.flip) ** 2
+    stakes = game.horizon * math.sqrt(max(means * (1 - means)) + added)
     return min(game.horizon, 1.025 * (stakes / game.cost) ** (2 / 3) if game.cost else math.inf)
 
 
@@ -58,8 +62,8 @@ def _solve(game: Game) -> Solution:
 
 def _check_labels(problem: Problem) -> None:
     """Its graph takes each label's answer before the next, and is the optimum of one game only."""
-    keys = ("delay", "flip", "lost", "rounds", "prices", "sources")
-    because = "it is solved for labels that are instant, exact and of one price; use voi"
+    keys = ("delay", "lost", "rounds", "prices", "sources")
+    because = "it is solved for labels that are instant, never lost and of one price; use voi"
     needs.no_label_keys(problem, *keys, because=because)
 
 
@@ -68,6 +72,7 @@ class BayesOptimal(BayesianPolicy):
 
     It takes `prior_a`, `prior_b`, `pilot_labels` and `pilot_rewards` as `VoI` does. Each cell is
     solved exactly, which is possible up to a horizon of 400 or of about 15,000 times the cost.
+    Labels may be flipped, which lowers that limit.
 
     >>> round(BayesOptimal().expected_regret(horizon=40, cost=0.5), 3)
     3.569
@@ -83,16 +88,22 @@ class BayesOptimal(BayesianPolicy):
             )
 
     def _solved(self, problem: Problem, cost: float, horizon: int) -> tuple[Game, Solution]:
-        totals, weights = (tuple(values.tolist()) for values in self.evidence(problem, np))
-        game = Game(totals, weights, float(cost), int(horizon))
+        flip = 0.0 if problem.labels is None else float(problem.labels.sellers[0].flip or 0)
+        totals, weights = (tuple(row.tolist()) for row in self.evidence(problem, np, not flip))
+        game = Game(totals, weights, float(cost), int(horizon), flip)
+        if flip and self.pilot_labels is not None:
+            ones, labels = (tuple(row) for row in np.array([self.pilot_rewards, self.pilot_labels]))
+            game = game._replace(pilot_ones=ones, pilot_labels=labels)
         with _solving:  # so that threads share one solution
             return game, _solve(game)
 
-    def expected_regret(self, *, horizon: int, cost: float) -> float:
+    def expected_regret(self, *, horizon: int, cost: float, flip: float = 0.0) -> float:
         """Its exact mean regret when the arms are drawn from its prior, by default uniform."""
         if not (horizon >= 1 and 0 <= cost < math.inf):
             raise InputError(f"need horizon ≥ 1 and a finite cost ≥ 0, not {horizon} and {cost}")
-        self.check(problem := Problem(arms=2))
+        if not 0 <= flip < 0.5:
+            raise InputError(f"flip = {flip}: should be at least 0 and less than 0.5")
+        self.check(problem := Problem(arms=2, labels=Labels(flip=flip)))
         return self._solved(problem, cost, horizon)[1].regret
 
     def prepare(self, problem: Problem, cost: float, horizon: int) -> "Solved":
@@ -137,8 +148,10 @@ class Solved(Policy[Walk]):
         arm = jnp.asarray(self.arms)[state.node].astype(jnp.int32)
         # The graph breaks ties toward its own arm 0, so the trial's draw says which arm that is.
         swap = self.exchangeable * obs.argmax(jnp.zeros(2))
-        label = arm != STOP
-        return state, jnp.where(label, arm ^ swap, self.greedy(state, obs)), label
+        label, kept = arm > STOP, self.greedy(state, obs)
+        if obs.problem.labels is not None:
+            kept = jnp.where(arm < STOP, (KEEP - arm) ^ swap, kept)
+        return state, jnp.where(label, arm ^ swap, kept), label
 
     def update(self, state: Walk, action: Array, reward: Array) -> Walk:
         node = jnp.asarray(self.successors)[2 * state.node + (reward > 0.5).astype(jnp.uint32)]

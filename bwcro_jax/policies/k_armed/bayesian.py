@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Problem
-from bwcro_jax.policies import first_source
-from bwcro_jax.policies.k_armed.base import ArmPolicy, beta_prior
+from bwcro_jax.core import Feedback, Finite, InputError, NonNegative, Obs, Positive, Problem
+from bwcro_jax.policies.k_armed.base import ArmPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
+from bwcro_jax.policies.numerics.pooling import pooled_rates
+from bwcro_jax.policies.sellers import Errors
 
 _KNOWN = 1e9  # the labels' worth of a mean that the environment discloses
 
 
 class Beliefs(NamedTuple):
-    """Each arm's posterior mean, and how many labels' worth of evidence it rests on."""
+    """Each arm's posterior mean, and how many exact labels' worth of evidence it rests on."""
 
     mean: Array
     weight: Array
@@ -27,6 +28,7 @@ class BayesianPolicy(ArmPolicy):
     """Starts each arm at Beta(`prior_a`, `prior_b`), by default the problem's, plus a pilot.
 
     `pilot_labels` is how many labels each arm has had already, and `pilot_rewards` their totals.
+    Under `[labels]`, the pilot's are the first source's.
     """
 
     prior_a: Positive | None = None
@@ -54,30 +56,62 @@ class BayesianPolicy(ArmPolicy):
             )
 
     def prior(self, problem: Problem) -> tuple[float, float]:
-        """The prior as imagined labels: the total of their rewards, and their number."""
-        a, b = beta_prior(problem, self.prior_a, self.prior_b)
+        """The prior as imagined exact labels: the total of their rewards, and their number."""
+        a = problem.prior_a if self.prior_a is None else self.prior_a
+        b = problem.prior_b if self.prior_b is None else self.prior_b
         return a, a + b
 
-    def evidence(self, problem: Problem, xp: ModuleType = jnp) -> tuple[Array, Array]:
+    def reward_variance(self, problem: Problem) -> float:
+        """σ² of an exact label of a real reward."""
+        return problem.noise_var
+
+    def evidence(
+        self, problem: Problem, xp: ModuleType = jnp, pilot: bool = True
+    ) -> tuple[Array, Array]:
         """Each arm's total and number of labels before step 1, in the array library `xp`."""
         total, weight = (value + xp.zeros(problem.arms) for value in self.prior(problem))
-        if self.pilot_labels is not None:
+        if pilot and self.pilot_labels is not None:
             total = total + xp.asarray(self.pilot_rewards, float)
             weight = weight + xp.asarray(self.pilot_labels, float)
         if problem.holdout is not None:
             known = xp.arange(problem.arms) == 1
-            total = xp.where(
-                known, _KNOWN * first_source.reported(problem.holdout, 1, problem), total
-            )
+            total = xp.where(known, _KNOWN * problem.holdout, total)
             weight = xp.where(known, _KNOWN, weight)
         return total, weight
 
+    def init(self, problem: Problem) -> ArmStats:
+        """With several sources, each array is `[sources, arms]`."""
+        stats = super().init(problem)
+        sources = 1 if problem.labels is None else len(problem.labels.sellers)
+        return stats if sources == 1 else ArmStats(*(jnp.stack([row] * sources) for row in stats))
+
+    def update(self, state: ArmStats, action: Array, reward: Array) -> ArmStats:
+        return _added(state, jnp.int32(1), action, reward)
+
+    def learn(self, state: ArmStats, feedback: Feedback) -> ArmStats:
+        return _added(state, feedback.source, feedback.action, feedback.reward)
+
     def beliefs(self, state: ArmStats, problem: Problem) -> Beliefs:
         """An arm with no evidence at all, as under a flat prior, has a mean of −∞."""
+        if problem.labels is not None:
+            return self._pooled(state, problem)
         total, weight = self.evidence(problem)
-        count = state.count.astype(float)
-        total, weight = total + state.total, weight + count
-        return Beliefs(jnp.where(weight > 0, total / weight, -jnp.inf), weight)
+        return _averaged(total + state.total, weight + state.count.astype(float))
+
+    def _pooled(self, state: ArmStats, problem: Problem) -> Beliefs:
+        """About the true means, with each source's labels weighed by their accuracy."""
+        total, weight = self.evidence(problem, pilot=False)
+        totals, counts = jnp.atleast_2d(state.total, state.count.astype(float))
+        if self.pilot_labels is not None:
+            totals = totals.at[0].add(jnp.asarray(self.pilot_rewards, float))
+            counts = counts.at[0].add(jnp.asarray(self.pilot_labels, float))
+        offset, slope, added = Errors.of(problem)
+        totals = (totals - counts * offset[:, None]) / slope[:, None]
+        if problem.rewards != "real":
+            return Beliefs(*pooled_rates(total, weight, totals, counts, added))
+        variance = self.reward_variance(problem)
+        quality = (variance / (variance + added))[:, None]
+        return _averaged(total + (quality * totals).sum(0), weight + (quality * counts).sum(0))
 
     def greedy(self, state: ArmStats, obs: Obs) -> Array:
         return obs.argmax(self.beliefs(state, obs.problem).mean)
@@ -89,3 +123,15 @@ class BayesianPolicy(ArmPolicy):
     @property
     def greedy_when_unlabelled(self) -> bool:
         return True
+
+
+def _averaged(total: Array, weight: Array) -> Beliefs:
+    return Beliefs(jnp.where(weight > 0, total / weight, -jnp.inf), weight)
+
+
+def _added(stats: ArmStats, source: Array, arm: Array, reward: Array) -> ArmStats:
+    if stats.count.ndim == 1:
+        return stats.add(arm, reward)
+    shape = stats.count.shape
+    flat = ArmStats(*(rows.ravel() for rows in stats)).add((source - 1) * shape[1] + arm, reward)
+    return ArmStats(*(row.reshape(shape) for row in flat))

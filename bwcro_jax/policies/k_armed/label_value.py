@@ -61,14 +61,21 @@ def normal_contest(beliefs: Beliefs, leader: Array, noise_var: float) -> Contest
     return Contest(gap, z, variance, variance[leader], jnp.sqrt(2 * math.pi * variance))
 
 
+def label_gain(
+    contest: Contest, leader: Array, remaining: Array, correction: Correction = FITTED
+) -> Array:
+    """What each arm's next label is expected to add to the `remaining` steps' reward."""
+    gap, z, own_variance, leader_variance, stride = contest
+    is_leader = jnp.arange(len(gap), dtype=leader.dtype) == leader
+    stakes = remaining * jnp.exp(correction.level - correction.curvature * z * z)
+    challenge = stakes * own_variance / (4 * gap + stride)
+    # The leader's label is valued against the rival that makes it worth most.
+    defence = jnp.where(is_leader, 0, stakes * leader_variance / (4 * gap + stride[leader]))
+    return jnp.where(is_leader, correction.leader * jnp.max(defence), challenge)
+
+
 def label_worth(
     contest: Contest, leader: Array, remaining: Array, correction: Correction = FITTED
 ) -> Array:
     """What each arm's next label is worth, less the reward given up by playing that arm."""
-    gap, z, own_variance, leader_variance, stride = contest
-    is_leader = jnp.arange(len(gap), dtype=leader.dtype) == leader
-    stakes = remaining * jnp.exp(correction.level - correction.curvature * z * z)
-    challenge = stakes * own_variance / (4 * gap + stride) - gap
-    # The leader's label is valued against the rival that makes it worth most.
-    defence = jnp.where(is_leader, 0, stakes * leader_variance / (4 * gap + stride[leader]))
-    return jnp.where(is_leader, correction.leader * jnp.max(defence), challenge)
+    return label_gain(contest, leader, remaining, correction) - contest.gap

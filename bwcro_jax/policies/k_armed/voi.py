@@ -4,9 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Problem
-from bwcro_jax.policies import first_source
+from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
 from bwcro_jax.policies.k_armed.label_value import beta_contest, label_worth, normal_contest
+from bwcro_jax.policies.k_armed.order_value import CHOSEN, Haste
+from bwcro_jax.policies.k_armed.ordering import next_order
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 
@@ -17,7 +19,8 @@ class VoI(BayesianPolicy):
     Rewards within [0, 1] get Beta(`prior_a`, `prior_b`) beliefs, by default the problem's. Real
     rewards get Normal(`prior_mean`, `prior_var`) beliefs, by default flat, and the problem's
     `noise_var`. `pilot_labels` and `pilot_rewards` add each arm's earlier labels and their total.
-    A label must be worth `thrift` times its cost.
+    A label must be worth `thrift` times its cost. Under `[labels]` it also chooses the source,
+    and how many labels to order before it waits for them.
 
     >>> VoI(prior_a=2.0, prior_b=78.0, pilot_labels=[400, 400], pilot_rewards=[9, 13]).thrift
     1.0
@@ -29,7 +32,7 @@ class VoI(BayesianPolicy):
     thrift: NonNegative = 1.0
 
     def check(self, problem: Problem) -> None:
-        super().check(problem)
+        super().check(needs.without_rounds(problem))
         beta, normal = ("prior_a", "prior_b"), ("prior_mean", "prior_var", "noise_var")
         used, unused = (normal, beta) if problem.rewards == "real" else (beta, normal)
         for name in unused:
@@ -46,14 +49,23 @@ class VoI(BayesianPolicy):
             return super().prior(problem)
         if self.prior_mean is None or self.prior_var is None:
             return 0.0, 0.0
-        weight = first_source.label_variance(problem, self.noise_var) / self.prior_var
+        weight = self.reward_variance(problem) / self.prior_var
         return weight * self.prior_mean, weight
+
+    def reward_variance(self, problem: Problem) -> float:
+        return problem.noise_var if self.noise_var is None else self.noise_var
+
+    @property
+    def haste(self) -> Haste:
+        return CHOSEN
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
         beliefs = self.beliefs(state, obs.problem)
         leader = obs.argmax(beliefs.mean).astype(jnp.uint32)
+        noise_var = self.reward_variance(obs.problem)
+        if obs.problem.labels is not None:
+            return state, *next_order(beliefs, leader, obs, noise_var, self.thrift, self.haste)
         if obs.problem.rewards == "real":
-            noise_var = first_source.label_variance(obs.problem, self.noise_var)
             contest = normal_contest(beliefs, leader, noise_var)
             # A flat prior puts no bound on what an arm's first label could be worth.
             unseen = beliefs.weight == 0
@@ -61,10 +73,7 @@ class VoI(BayesianPolicy):
             worth = jnp.where(unseen & (obs.remaining > 0), jnp.inf, worth)
         else:
             worth = label_worth(beta_contest(beliefs, leader), leader, obs.remaining)
-        price = first_source.price(obs)
-        if obs.problem.labels is not None:
-            worth -= self.thrift * (first_source.prices(obs) - price)
-        label = jnp.max(worth) > self.thrift * price
+        label = jnp.max(worth) > self.thrift * obs.cost
         return state, jnp.where(label, obs.argmax(worth), leader.astype(jnp.int32)), label
 
     def regret_constant(self, obs: Obs, printed: bool) -> Array:

@@ -6,29 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, Obs, Problem
-from bwcro_jax.policies import first_source
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.policies import needs, sellers
+from bwcro_jax.policies.linear.choice import Appraisal, instant_choice, planned_choice
+from bwcro_jax.policies.linear.noise import Noise, stated_labels
+from bwcro_jax.policies.linear.pipeline import Pipeline
 from bwcro_jax.policies.linear.posterior import PosteriorPolicy
-from bwcro_jax.policies.linear.stakes import TINY, Stakes
+from bwcro_jax.policies.linear.stakes import TINY, Stakes, soft_gain
 from bwcro_jax.policies.numerics.ridge import Ridge
-
-# Worth of the stated noise variance, in labels. Rare 0/1 rewards need more: see `_stated_labels`.
-_STATED_LABELS = 32
-
-
-class Noise(NamedTuple):
-    """The estimate of σ², and how many labels it rests on."""
-
-    variance: Array
-    labels: Array
-
-    def add(self, ridge: Ridge, reward: Array) -> "Noise":
-        """A surprise has variance σ²·inflation. Where that is mostly prior, it counts little."""
-        inflation = ridge.gain(ridge.played)[1]
-        surprise = reward - ridge.baseline - ridge.played @ ridge.weights
-        weight = 1 / jnp.square(inflation)
-        labels = self.labels + weight
-        error = jnp.square(surprise) / inflation - self.variance
-        return Noise(self.variance + error * weight / labels, labels)
 
 
 class VoIState(NamedTuple):
@@ -38,12 +23,7 @@ class VoIState(NamedTuple):
     stakes: Stakes
     noise: Noise
     discount: Array
-
-
-def _stated_labels(problem: Problem) -> Array:
-    """For 0/1 rewards, enough labels to expect 8 of the rarer outcome, and 32 at σ² = 1/4."""
-    scale = 0.25 / problem.noise_var if problem.rewards == "binary" else 1.0
-    return jnp.asarray(_STATED_LABELS * scale, float)
+    pipeline: Pipeline | None = None
 
 
 class LinearVoI(PosteriorPolicy[VoIState]):
@@ -51,7 +31,8 @@ class LinearVoI(PosteriorPolicy[VoIState]):
 
     The cost counts the regret of playing that arm. `noise = "stated"` keeps σ² as it was given,
     where by default the labels correct it. `patient = false` buys every label that is worth its
-    cost, even if a more telling context is likely to come soon.
+    cost, even if a more telling context is likely to come soon. Under `[labels]` it also chooses
+    the source and the size of each order.
 
     >>> LinearVoI(noise_var=0.1, noise="stated").patient
     True
@@ -61,10 +42,23 @@ class LinearVoI(PosteriorPolicy[VoIState]):
     patient: bool = True
     unlabelled: Literal["greedy"] = "greedy"
 
+    def check(self, problem: Problem) -> None:
+        super().check(needs.without_rounds(problem))
+
+    def assumed(self, problem: Problem) -> tuple[Array, Array, Array]:
+        noise_var, *bounds = super().assumed(with_fields(problem, labels=None))
+        if problem.labels is not None:
+            noise_var += sellers.Errors.of(problem).added[0]
+        return noise_var, bounds[0], bounds[1]
+
     def init(self, problem: Problem) -> VoIState:
         stakes = Stakes(jnp.zeros(()), jnp.zeros((problem.dim, problem.dim)))
-        noise = Noise(self.assumed(problem)[0], _stated_labels(problem))
-        return VoIState(self.prior(problem), stakes, noise, jnp.ones(()))
+        noise = Noise(self.assumed(problem)[0], stated_labels(problem))
+        ridge, pipeline = self.prior(problem), None
+        if problem.labels is not None:
+            ridge = ridge._replace(baseline=jnp.asarray(problem.baseline, float))
+            pipeline = Pipeline.start(problem, noise.variance, ridge)
+        return VoIState(ridge, stakes, noise, jnp.ones(()), pipeline)
 
     def _resolvable(self, obs: Obs, whitened: Array, signals: Array) -> Array:
         """The share of the posterior's variance that as much information again would resolve.
@@ -78,35 +72,61 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         resolved = jnp.minimum(jnp.maximum(1 - left, 0) + by_one_label, 1)
         return resolved / (1 + resolved)
 
+    def _appraised(self, state: VoIState, obs: Obs, root: Array, gaps: Array) -> Appraisal:
+        """`root` is that of the covariance once the labels on their way are in."""
+        whitened = obs.contexts @ root
+        signals = jnp.sum(whitened * whitened, axis=1)
+        variance = state.noise.variance * _pair_spread(whitened)
+        movement, gain = variance * self._resolvable(obs, whitened, signals), jnp.zeros(())
+        if state.pipeline is None:
+            now = Stakes.of(obs.contexts, gaps, variance, movement)
+        else:
+            present = state.noise.variance * _pair_spread(obs.contexts @ state.ridge.root)
+            coming = jnp.maximum(present - variance, 0)
+            now = Stakes.of(obs.contexts, gaps, variance + coming, movement + coming)
+            gain = soft_gain(gaps, coming)
+            now = now._replace(regret=jnp.maximum(now.regret - gain, 0))
+        stakes, directions = state.stakes.averaged(now, obs.t), jnp.inner(whitened, root)
+        leverage = jnp.sum((directions @ stakes.sensitivity) * directions, axis=1)
+        return Appraisal(stakes, signals, leverage, gain)
+
     def step(self, state: VoIState, key: Array, obs: Obs) -> tuple[VoIState, Array, Array]:
-        ridge, noise_var, discount = state.ridge, state.noise.variance, state.discount
+        ridge, discount, pipeline = state.ridge, state.discount, state.pipeline
         means = obs.contexts @ ridge.weights
         gaps = jnp.max(means) - means
-        whitened = obs.contexts @ ridge.root
-        signals = jnp.sum(whitened * whitened, axis=1)
-        variance = noise_var * _pair_spread(whitened)
-        movement = variance * self._resolvable(obs, whitened, signals)
-        stakes = state.stakes.averaged(Stakes.of(obs.contexts, gaps, variance, movement), obs.t)
-
-        # A label on x takes σ²·Σ⁻¹x xᵀΣ⁻¹/(1 + xᵀΣ⁻¹x) off the covariance.
-        directions = jnp.inner(whitened, ridge.root)
-        shrinkage = noise_var / (1 + signals)
-        falls = shrinkage * jnp.sum((directions @ stakes.sensitivity) * directions, axis=1) / 2
-        prices = first_source.prices(obs) + gaps
-        profits = obs.remaining * falls / discount - prices
-        arm = obs.argmax(profits).astype(jnp.uint32)
-        label = profits[arm] > 0
+        if pipeline is None:
+            appraisal = self._appraised(state, obs, ridge.root, gaps)
+            choice = instant_choice(appraisal, obs, gaps, state.noise.variance, discount)
+        else:
+            pipeline = pipeline._replace(root=pipeline.ahead(ridge, obs))
+            appraisal = self._appraised(state, obs, pipeline.root, gaps)
+            choice, pipeline = planned_choice(
+                appraisal, obs, gaps, state.noise.variance, discount, pipeline
+            )
+            pipeline = pipeline.expecting(ridge, obs, choice.arm, choice.buys)
         if self.patient:
-            discount = _revised(discount, stakes.regret, profits[arm], prices[arm], falls[arm])
-        action = jnp.where(label, arm.astype(jnp.int32), obs.argmax(means))
-        return VoIState(ridge.playing(obs, action), stakes, state.noise, discount), action, label
+            regret = appraisal.stakes.regret
+            discount = revised_discount(discount, regret, choice.profit, choice.price, choice.fall)
+        action, label = jnp.where(choice.buys, choice.arm, obs.argmax(means)), choice.buys
+        if pipeline is not None and len(pipeline.quality) > 1:
+            label = jnp.where(label, pipeline.credited.astype(jnp.int32) + 1, 0)
+        stepped = VoIState(
+            ridge.playing(obs, action), appraisal.stakes, state.noise, discount, pipeline
+        )
+        return stepped, action, label
 
     def update(self, state: VoIState, action: Array, reward: Array) -> VoIState:
-        noise = state.noise.add(state.ridge, reward) if self.noise == "learned" else state.noise
-        return state._replace(ridge=state.ridge.add(reward), noise=noise)
+        ridge = state.ridge
+        if state.pipeline is not None:
+            ridge, reward = state.pipeline.weighed(ridge, reward)
+        noise = state.noise.add(ridge, reward) if self.noise == "learned" else state.noise
+        return state._replace(ridge=ridge.add(reward), noise=noise)
 
     def learn(self, state: VoIState, feedback: Feedback) -> VoIState:
         credited = state._replace(ridge=state.ridge._replace(played=feedback.context))
+        if state.pipeline is not None:
+            source = (feedback.source - 1).astype(jnp.uint32)
+            credited = credited._replace(pipeline=state.pipeline._replace(credited=source))
         return self.update(credited, feedback.action, feedback.reward)
 
     def greedy(self, state: VoIState, obs: Obs) -> Array:
@@ -118,7 +138,9 @@ def _pair_spread(rows: Array) -> Array:
     return 2 * jnp.sum(jnp.square(rows - jnp.mean(rows, 0, keepdims=True))) / max(len(rows) - 1, 1)
 
 
-def _revised(discount: Array, regret: Array, profit: Array, price: Array, fall: Array) -> Array:
+def revised_discount(
+    discount: Array, regret: Array, profit: Array, price: Array, fall: Array
+) -> Array:
     """Move the discount towards where a step's mean profit equals the regret of waiting a step.
 
     A label's value goes as the square of the regret r, so labelling will end near r/√discount,

@@ -17,6 +17,12 @@ def _soft_odds(gaps: Array, variance: Array) -> tuple[Array, Array]:
     return jnp.exp(-gaps / temperature), temperature
 
 
+def soft_gain(gaps: Array, variance: Array) -> Array:
+    """By how much the best estimate is expected to rise, if differences move with `variance`."""
+    odds, temperature = _soft_odds(gaps, variance)
+    return temperature * jnp.log(jnp.sum(odds))
+
+
 class Stakes(NamedTuple):
     """The expected `regret` of a greedy step, and its `[d, d]` sensitivity H to the posterior.
 
@@ -33,8 +39,7 @@ class Stakes(NamedTuple):
         `gaps` are the estimates' distances from the best. For the difference of two arms,
         `variance` is the posterior's, and `movement` is the part that coming labels may resolve.
         """
-        odds, temperature = _soft_odds(gaps, variance)
-        regret = temperature * jnp.log(jnp.sum(odds))
+        regret = soft_gain(gaps, variance)
         odds, temperature = _soft_odds(gaps, movement)
         chances = odds / jnp.sum(odds)
         centred = contexts - (chances @ contexts)[None]

@@ -8,40 +8,13 @@ holds the blocks with the same n₀ + n₁.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import integrate, special
+
+from bwcro_jax.policies.numerics.game import Game
 
 STOP = -1
+KEEP = -2  # stop, and play arm 0; KEEP − 1 plays arm 1
 MAX_NODES = 4**12
 Graph = tuple[np.ndarray, np.ndarray]
-
-
-class Game(NamedTuple):
-    """Each arm's prior is `weights` imagined labels with `totals` successes."""
-
-    totals: tuple[float, float]
-    weights: tuple[float, float]
-    cost: float
-    horizon: int
-
-    @property
-    def exchangeable(self) -> bool:
-        return self.totals[0] == self.totals[1] and self.weights[0] == self.weights[1]
-
-    def clairvoyant_reward(self) -> float:
-        """T·E[max θ]."""
-        a, weights = np.array(self.totals), np.array(self.weights)
-        a, b = np.maximum(a, 1e-12), np.maximum(weights - a, 1e-12)
-        # Quantiles as break points, or the quadrature could step over a narrow prior.
-        quantiles = special.betaincinv(a, b, np.array([[1e-9], [0.5], [1 - 1e-9]]))
-        both_below, _ = integrate.quad(
-            lambda x: special.betainc(a, b, x).prod(),
-            0,
-            1,
-            points=np.unique(quantiles.round(9)),
-            epsabs=1e-11,
-            limit=200,
-        )
-        return self.horizon * (1 - both_below)
 
 
 class Level(NamedTuple):
@@ -53,10 +26,7 @@ class Level(NamedTuple):
 
 def induct(game: Game, cap: int) -> tuple[float, list[Level]]:
     """The best expected net reward with at most `cap` labels, and the decisions of each level."""
-    means = [
-        [(total + np.arange(n + 1)) / (weight + n) for n in range(cap + 1)]
-        for total, weight in zip(game.totals, game.weights, strict=True)
-    ]
+    means = [game.means(arm, cap) for arm in range(2)]
     levels: list[Level] = []
     after: list[np.ndarray] = []
     for labels in range(cap, -1, -1):
@@ -67,8 +37,8 @@ def induct(game: Game, cap: int) -> tuple[float, list[Level]]:
             value = np.maximum(left * mean0, left * mean1)
             if after:
                 same, more = after[n1], after[n1 + 1] if n1 + 1 < len(after) else after[n1].T
-                label0 = _labelled(same[:-1], same[1:], mean0, game.cost)
-                label1 = _labelled(more[:, :-1], more[:, 1:], mean1, game.cost)
+                label0 = _labelled(same[:-1], same[1:], mean0, game)
+                label1 = _labelled(more[:, :-1], more[:, 1:], mean1, game)
                 second = label1 > label0
                 best = np.maximum(label0, label1, out=label0)
                 bits.append(np.packbits([(best > value).ravel(), second.ravel()], axis=1))
@@ -81,12 +51,14 @@ def induct(game: Game, cap: int) -> tuple[float, list[Level]]:
     return float(after[0][0, 0]), levels[::-1]
 
 
-def _labelled(failed: np.ndarray, succeeded: np.ndarray, mean: np.ndarray, c: float) -> np.ndarray:
+def _labelled(
+    failed: np.ndarray, succeeded: np.ndarray, mean: np.ndarray, game: Game
+) -> np.ndarray:
     """m − c + E V′, in place because these arrays are nearly all of the work."""
     value = succeeded - failed
-    value *= mean
+    value *= game.flip + (1 - 2 * game.flip) * mean
     value += failed
-    value += mean - c
+    value += mean - game.cost
     return value
 
 
@@ -104,10 +76,12 @@ def reachable(game: Game, levels: list[Level]) -> Graph | None:
 
     Returns each node's arm or `STOP`, and its `[nodes, 2]` successors after a reward of 0 and of 1.
     A node that stops is its own successor. Past `MAX_NODES`, as when labels are free, it is None.
+    Under `flip` the counts do not show which arm leads, so a node stops with `KEEP` but for a tie.
     """
     shape = (len(levels) + 1,) * 3
     states, first = np.zeros((3, 1), int), 0  # rows n₁, s₀, s₁
     arms, successors = [], []
+    means = [np.concatenate(game.means(arm, len(levels))) for arm in range(2)]
     for labels in range(len(levels) + 1):
         count = states.shape[1]
         if first + count > MAX_NODES:
@@ -116,6 +90,10 @@ def reachable(game: Game, levels: list[Level]) -> Graph | None:
         if labels < len(levels):
             arm = _decisions(game, levels[labels], labels, states)
         going = arm != STOP
+        if game.flip:
+            n, ones = np.array([labels - states[0], states[0]]), states[1:]
+            lead = np.subtract(*map(np.take, means, n * (n + 1) // 2 + ones))
+            arm = np.where(going | (np.abs(lead) < 1e-12), arm, KEEP - (lead < 0))
         (n1, s0, s1), second, reward = states[:, going, None], arm[going, None], np.arange(2)
         children = (n1 + second, s0 + (1 - second) * reward, s1 + second * reward)
         codes, child = np.unique(np.ravel_multi_index(children, shape), return_inverse=True)

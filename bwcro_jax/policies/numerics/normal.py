@@ -1,6 +1,7 @@
 """Expected maxima of independent normal beliefs."""
 
 import math
+from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 _REACH = 5.0  # standard deviations beyond which a normal's tail is ignored
+_TINY = 1e-30
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 
 
@@ -43,3 +45,41 @@ def expected_shortfall(means: Array, variances: Array, best: Array) -> Array:
         return (end - start) * ((own * (1 - others)) @ jnp.asarray(_WEIGHTS / 2, float))
 
     return panel(low, middle) + panel(middle, high)
+
+
+class Normal(NamedTuple):
+    mean: Array
+    variance: Array
+
+    def larger(self, other: "Normal") -> "Normal":
+        """The mean and variance of the larger of two (Clark, 1961)."""
+        ahead = self.mean >= other.mean
+        high, low = (
+            Normal(*(jnp.where(ahead, a, b) for a, b in zip(*pair, strict=True)))
+            for pair in ((self, other), (other, self))
+        )
+        distance, deviation = high.mean - low.mean, jnp.sqrt(high.variance + low.variance + _TINY)
+        upset, gain = normal_tail(distance / deviation), expected_excess(distance, deviation)
+        variance = high.variance + upset * (low.variance - high.variance) - gain * (distance + gain)
+        return Normal(high.mean + gain, jnp.maximum(variance, 0))
+
+    def best_of_the_others(self) -> "Normal":
+        """For each of `[arms]` ≥ 2 normals, the largest of the rest, by a knock-out tournament."""
+        arms = len(self.mean)
+        if arms <= 2:
+            return Normal(self.mean[::-1], self.variance[::-1])
+        pairs = arms // 2
+        left, right, bye = (
+            Normal(self.mean[part], self.variance[part])
+            for part in (slice(pairs), slice(pairs, 2 * pairs), slice(2 * pairs, arms))
+        )
+        rest = _joined(left.larger(right), bye).best_of_the_others()
+        outside, unpaired = (
+            Normal(rest.mean[part], rest.variance[part])
+            for part in (slice(pairs), slice(pairs, None))
+        )
+        return _joined(_joined(right, left).larger(_joined(outside, outside)), unpaired)
+
+
+def _joined(first: Normal, second: Normal) -> Normal:
+    return Normal(*(jnp.concatenate(pair) for pair in zip(first, second, strict=True)))

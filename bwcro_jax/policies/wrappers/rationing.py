@@ -8,7 +8,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bwcro_jax.core import Feedback, Obs, Problem
-from bwcro_jax.core.component import with_fields
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.wrappers.base import Inner, Wrapper
 
@@ -33,8 +32,7 @@ class Rationing(Wrapper[Counted[Inner], Inner], Generic[Inner]):
         try:
             super().check(problem)
         except needs.NoOrderError:  # running out ends the order
-            assert problem.labels is not None
-            super().check(with_fields(problem, labels=with_fields(problem.labels, rounds=None)))
+            super().check(needs.without_rounds(problem))
 
     def inner(self, state: Counted[Inner]) -> Inner:
         return state.base

@@ -5,7 +5,8 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax.policies import BayesOptimal
-from bwcro_jax.policies.numerics.induction import STOP, Game, induct, reachable
+from bwcro_jax.policies.numerics.game import Game
+from bwcro_jax.policies.numerics.induction import KEEP, STOP, induct, reachable
 
 
 @pytest.mark.parametrize(
