@@ -28,7 +28,7 @@ class _Lattice:
 
     def __init__(self, design: Design) -> None:
         horizon, cost, _, flip, _ = self.design = design
-        # The work grows as the fourth power of the cap, and orders seldom get as far as single pairs.
+        # Work grows as the fourth power of the cap, and orders stop sooner than single pairs.
         reach = 0.3 if design.delay or design.rounds else 0.5
         scale = (horizon * 0.5 / (1 - 2 * flip) / cost) ** (2 / 3)
         self.cap = min(math.ceil(reach * scale) + 8, horizon // 2)

@@ -49,7 +49,7 @@ def next_order(
         holding_up = standing.gain(market.coming()) * (1 + slowest - market.useful)
         holding_up = jnp.where(in_order.any(), holding_up, 0)
     profits = order_value.profits(contest, leader, standing, market, haste) - holding_up
-    wanted = profits > 0
+    wanted = (profits > 0) & (obs.problem.arms > 1)
     if obs.problem.rewards == "real":
         coming = market.coming(stretched=True)[None]
         short = (coming == 0) | (coming < order_value.first_labels(standing, market))

@@ -6,7 +6,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.policies import BayesOptimal
 from bwcro_jax.policies.numerics.game import Game
-from bwcro_jax.policies.numerics.induction import KEEP, STOP, induct, reachable
+from bwcro_jax.policies.numerics.induction import STOP, induct, reachable
 
 
 @pytest.mark.parametrize(
