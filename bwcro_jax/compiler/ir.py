@@ -29,6 +29,7 @@ DType = np.dtype[Any]
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(
     np.dtype, ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
 )
+MOST_ELEMENTS = 2**31 - 1  # an index is an int32
 
 
 class Unsupported(Exception):

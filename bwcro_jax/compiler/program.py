@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from jax.extend.core import ClosedJaxpr
 
 from bwcro_jax.compiler.codegen.kernel import Program
+from bwcro_jax.compiler.passes.limits import check_limits
 from bwcro_jax.compiler.passes.motion import hoist, sink
 from bwcro_jax.compiler.passes.pruning import prune
 from bwcro_jax.compiler.rules import translate
@@ -21,6 +22,7 @@ def lower(traced: ClosedJaxpr, per_trial: Sequence[bool]) -> Program:
     region = translate(traced)
     for rewrite in (prune, sink, hoist):
         rewrite(region)
+    check_limits(region)
     return Program(region, tuple(per_trial))
 
 

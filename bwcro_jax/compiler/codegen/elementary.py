@@ -22,6 +22,7 @@ _LN2 = math.log(2)
 _LN2_PARTS = (0.693359375, -2.1219444005469057e-4)
 _HALF_PI_PARTS = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 _LARGEST_ANGLE = 2.0**50
+_LARGE = 2.0**28  # 1 is lost beside its square
 
 
 def _terms(x: Reg, single: int, double: int) -> range:
@@ -198,9 +199,9 @@ def atan2(y: Reg, x: Reg) -> Reg:
     steep = abs(y) > abs(x)
     slope = steep.choose(abs(x) / abs(y), abs(y) / abs(x))
     slope = abs(x).eq(abs(y)).choose(x.eq(0).choose(x.like(0), 1), slope)
-    for _ in range(2):  # halve the angle
-        slope = slope / (1 + slope.fma(slope, 1).call("sqrt"))
-    angle = 4 * slope * polynomial(slope * slope, [(-1) ** n / (2 * n + 1) for n in range(12)])
+    for scale in (1, 0.25):  # halve the angle; the slope is kept doubled, so it cannot underflow
+        slope = slope / (0.5 + 0.5 * (scale * slope).fma(slope, 1).call("sqrt"))
+    angle = slope * polynomial(slope * slope, [(-1 / 16) ** n / (2 * n + 1) for n in range(12)])
     angle = steep.choose(math.pi / 2 - angle, angle)
     return (x.bits_as(integer_like(x)) < 0).choose(math.pi - angle, angle).call("copysign", y)
 
@@ -236,5 +237,18 @@ def atanh(x: Reg) -> Reg:
     return (log1p(x) - log1p(-x)).call("copysign", x) / 2
 
 
+@in_float64
+def asinh(x: Reg) -> Reg:
+    size = abs(x)
+    usual = log1p(size + x * x / (1 + x.fma(x, 1).call("sqrt")))
+    return (size < _LARGE).choose(usual, log(size) + _LN2).call("copysign", x)
+
+
+@in_float64
+def acosh(x: Reg) -> Reg:
+    usual = log1p((x - 1) + ((x - 1) * (x + 1)).call("sqrt"))
+    return (x < 1).choose(np.nan, (x < _LARGE).choose(usual, log(x) + _LN2))
+
+
 COMMON = (exp, exp2, expm1, log, log2, log1p, logistic, tanh)
-RARE = (pow, cbrt, sin, cos, tan, atan2, atan, asin, acos, cosh, sinh, atanh)
+RARE = (pow, cbrt, sin, cos, tan, atan2, atan, asin, acos, cosh, sinh, atanh, asinh, acosh)

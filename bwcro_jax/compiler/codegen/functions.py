@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bwcro_jax.compiler.codegen import elementary, special
+from bwcro_jax.compiler.codegen import elementary, incomplete, special
 from bwcro_jax.compiler.codegen.assembler import Reg
 from bwcro_jax.compiler.codegen.numbers import convert, integer_like, is_nan
 from bwcro_jax.compiler.ir import BOOL, DType
@@ -143,4 +143,5 @@ FUNCTIONS: dict[str, Function] = {
     "threefry": Function(_threefry, 75),
     **{f.__name__: Function(f, 25) for f in elementary.COMMON},
     **{f.__name__: Function(f, 80) for f in (*elementary.RARE, *special.FUNCTIONS)},
+    **{f.__name__: Function(f, 400) for f in incomplete.FUNCTIONS},
 }

@@ -77,6 +77,23 @@ def _angle(x: Reg) -> Reg:
     return (x - x.call("roundeven")) * math.pi
 
 
+def _by_parity(x: Reg, value: Reg) -> Reg:
+    """`value`, negated if the integer nearest to x is odd."""
+    half = x.call("roundeven") / 2
+    return half.eq(half.call("floor")).choose(value, -value)
+
+
+@in_float64
+def sinpi(x: Reg) -> Reg:
+    value = _by_parity(x, sin(_angle(x)))
+    return value.eq(0).choose(value.call("copysign", x), value)
+
+
+@in_float64
+def cospi(x: Reg) -> Reg:
+    return _by_parity(x, sin((0.5 - abs(x - x.call("roundeven"))) * math.pi)) + 0
+
+
 @in_float64
 def lgamma(x: Reg) -> Reg:
     z, product = _raised((x < 0).choose(1 - x, x), Reg.__mul__, 1)
@@ -96,4 +113,4 @@ def digamma(x: Reg) -> Reg:
     return ((x <= 0) & x.eq(x.call("floor"))).choose(np.nan, value)
 
 
-FUNCTIONS = (erf, erfc, erf_inv, lgamma, digamma)
+FUNCTIONS = (erf, erfc, erf_inv, sinpi, cospi, lgamma, digamma)

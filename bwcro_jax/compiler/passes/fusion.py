@@ -12,6 +12,7 @@ from typing import NamedTuple
 from bwcro_jax.compiler.ir import Op, Region, Value
 
 _FREE = ("const", "empty", "iota")
+_DEEPEST = 24  # lazy changes of index in a row, each of which is a recursion when it is emitted
 _CHEAP = {"add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge", "and", "or"}
 
 
@@ -87,12 +88,19 @@ class _Planner:
         position: dict[Op | None, int] = {op: i for i, op in enumerate(region.ops)}
         position[None] = len(region.ops)
         reads: dict[Value, set[Read]] = collections.defaultdict(set)
+        depths = collections.Counter[Value]()
         for result in region.results:
             reads[result].add(Read(None, ("result",), repeated=True))
         for op in reversed(region.ops):
             own = set().union(*(reads[output] for output in op.outputs))
-            turns = self._place(op, own, position)
+            depth = max(depths[output] for output in op.outputs)
+            if depth > _DEEPEST and op.kind in ("map", "take", "reshape"):
+                turns = {Read(op)}
+            else:
+                turns = self._place(op, own, position)
             for index, value in enumerate(op.inputs):
+                if op in self.plan.lazy or op in self.plan.riding:
+                    depths[value] = max(depths[value], depth + (op.kind != "map"))
                 reads[value] |= {_through(op, index, read) for read in turns}
             for inner in op.regions:
                 self.visit(inner)

@@ -7,8 +7,10 @@ from bwcro_jax.compiler.rules import (  # noqa: F401  (each adds its rules to th
     linalg,
     random,
     reductions,
+    samplers,
     shapes,
     sorting,
+    windows,
 )
 from bwcro_jax.compiler.rules.table import RULES, translate
 

@@ -4,20 +4,19 @@ import functools
 from typing import Any
 
 import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from bwcro_jax.compiler.graph import Graph
-from bwcro_jax.compiler.ir import INT32, Value
+from bwcro_jax.compiler.ir import BOOL, INT32, MOST_ELEMENTS, Value
 from bwcro_jax.compiler.rules.table import Call, dtype_of, inline, rule
 
 
-@rule("jit", "remat2", "checkpoint")
+@rule("jit", "remat2", "closed_call", "eval_jaxpr", "composite")
+@rule("custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 def _call(call: Call) -> list[Value]:
-    return inline(call.graph, call.params["jaxpr"], call.inputs)
-
-
-@rule("closed_call", "custom_jvp_call", "custom_vjp_call")
-def _custom_call(call: Call) -> list[Value]:
-    return inline(call.graph, call.params["call_jaxpr"], call.inputs)
+    """Each of these holds one jaxpr, under a name that depends on the release of JAX."""
+    (body,) = (x for x in call.params.values() if isinstance(x, ClosedJaxpr | Jaxpr))
+    return inline(call.graph, body, call.inputs)
 
 
 @rule("call_hi_primitive")
@@ -49,13 +48,28 @@ def _cond(call: Call) -> list[Value]:
 def _while(call: Call) -> list[Value]:
     graph, first = call.graph, call.params["cond_nconsts"]
     carried = first + call.params["body_nconsts"]
-    return graph.loop(
-        call.inputs[carried:],
-        lambda *carry: inline(graph, call.params["cond_jaxpr"], [*call.inputs[:first], *carry]),
-        lambda *carry: inline(
-            graph, call.params["body_jaxpr"], [*call.inputs[first:carried], *carry]
-        ),
-    )
+
+    def test(*carry: Value) -> list[Value]:
+        return inline(graph, call.params["cond_jaxpr"], [*call.inputs[:first], *carry])
+
+    def body(*carry: Value) -> list[Value]:
+        return inline(graph, call.params["body_jaxpr"], [*call.inputs[first:carried], *carry])
+
+    if not (rank := call.params["cond_jaxpr"].out_avals[0].ndim):
+        return graph.loop(call.inputs[carried:], test, body)
+
+    # Under `vmap` the test is an array, and each of its elements has a loop of its own.
+    def any_goes_on(going: Value, *_: Value) -> list[Value]:
+        start = graph.const(False, BOOL)
+        return graph.fold([start], [going], range(rank), lambda a, b: [graph.map("or", a, b)])
+
+    def one_turn(going: Value, *carry: Value) -> list[Value]:
+        pairs = zip(body(*carry), carry, strict=True)
+        kept = [graph.select(graph.broadcast(going, old.shape), new, old) for new, old in pairs]
+        return [*test(*kept), *kept]
+
+    starts = call.inputs[carried:]
+    return graph.loop([*test(*starts), *starts], any_goes_on, one_turn)[1:]
 
 
 def _row_indices(graph: Graph, rows: Value, position: Value) -> list[Value]:
@@ -65,6 +79,8 @@ def _row_indices(graph: Graph, rows: Value, position: Value) -> list[Value]:
 @rule("scan")
 def _scan(call: Call) -> list[Value]:
     graph, body, length = call.graph, call.params["jaxpr"], int(call.params["length"])
+    if length > MOST_ELEMENTS:
+        raise call.refuse(f"with more than {MOST_ELEMENTS:,} turns")
     avals: list[Any] = [variable.aval for variable in call.equation.outvars]
     # What is scanned over, or stacked, has one more axis outside the body than in it.
     fixed = sum(len(x.shape) == a.ndim for x, a in zip(call.inputs, body.in_avals, strict=True))

@@ -21,6 +21,8 @@ def _function(call: Call) -> Value:
 def _sum(call: Call) -> Value:
     graph, (left, right) = call.graph, call.inputs
     subtracts = call.equation.primitive.name == "sub"
+    if left is right:  # x·y − x·y is 0, and not the rounding error of the product
+        return graph.map("sub" if subtracts else "add", left, right)
     if factors := call.products[1]:
         first = graph.map("neg", factors[0]) if subtracts else factors[0]
         return graph.map("fmuladd", first, factors[1], left)
@@ -34,6 +36,12 @@ def _in_output_dtype(call: Call) -> Value:
     inputs = [call.graph.convert(x, call.dtype) for x in call.inputs]
     name = "pow" if call.equation.primitive.name == "pow" else "mul"
     return call.graph.map(name, inputs[0], inputs[-1])
+
+
+@rule("one_minus_square")
+def _one_minus_square(call: Call) -> Value:
+    graph, (x,) = call.graph, call.inputs
+    return graph.map("mul", graph.map("add", 1, x), graph.map("sub", 1, x))
 
 
 @rule("integer_pow")

@@ -8,7 +8,7 @@ from jax import lax
 
 from bwcro_jax.compiler.graph import Body, Graph
 from bwcro_jax.compiler.ir import INT32, Shape, Value
-from bwcro_jax.compiler.rules.table import Call, inline, packed, rule
+from bwcro_jax.compiler.rules.table import Call, inline, is_key, packed, rule
 
 _Mode = lax.GatherScatterMode
 _COMBINERS = {"add": "add", "sub": "sub", "mul": "mul", "min": "min", "max": "max"}
@@ -90,6 +90,13 @@ def _columns(graph: Graph, indices: Value, axes: Sequence[int]) -> dict[int, Val
     return {axis: graph.row(indices, len(indices.shape) - 1, i) for i, axis in enumerate(axes)}
 
 
+def _fill_value(call: Call) -> np.ndarray:
+    """A number that stands for a key is each of its two words."""
+    fill = call.params["fill_value"]
+    for_keys = is_key(call.equation.outvars[0].aval) and not is_key(fill)
+    return np.array(int(fill) << 32 | int(fill), np.uint64) if for_keys else packed(fill)
+
+
 @rule("gather")
 def _gather(call: Call) -> Value:
     graph, (x, indices), numbers = call.graph, call.inputs, call.params["dimension_numbers"]
@@ -110,7 +117,7 @@ def _gather(call: Call) -> Value:
     }
     taken = _taken(graph, x, call.shape, _window(graph, x.shape, call.shape, starts, walks))
     if call.params["mode"] == _Mode.FILL_OR_DROP:
-        fill = graph.const(packed(call.params["fill_value"]), x.dtype)
+        fill = graph.const(_fill_value(call), x.dtype)
         for axis, column in columns.items():
             inside = graph.broadcast(_inside(graph, column, last[axis]), call.shape, batch)
             taken = graph.select(inside, taken, fill)

@@ -11,10 +11,10 @@ from bwcro_jax.compiler.ir import Value
 from bwcro_jax.compiler.rules.table import Call, inline, rule
 
 
-def _for_each_matrix(call: Call, function: Callable[..., Any]) -> list[Value]:
+def _for_each_matrix(call: Call, function: Callable[..., Any], rank: int = 2) -> list[Value]:
     if not all(x.size for x in call.inputs):
         raise call.refuse("on an empty matrix")
-    for _ in call.inputs[0].shape[:-2]:
+    for _ in call.inputs[0].shape[:-rank]:
         function = jax.vmap(function)
     return call.expand(function)
 
@@ -88,3 +88,29 @@ def _linear_solve(call: Call) -> list[Value]:
     first = lengths.matvec + lengths.vecmat
     arguments = [*call.inputs[first : first + lengths.solve], *call.inputs[sum(lengths) :]]
     return inline(call.graph, call.params["jaxprs"].solve, arguments)
+
+
+@rule("lu_pivots_to_permutation")
+def _permutation(call: Call) -> list[Value]:
+    def swapped(pivots: Array) -> Array:
+        def swap(j: Array, order: Array) -> Array:
+            return order.at[j].set(order[pivots[j]]).at[pivots[j]].set(order[j])
+
+        return _over(len(pivots), swap, jnp.arange(call.shape[-1], dtype=jnp.int32))
+
+    return _for_each_matrix(call, swapped, rank=1)
+
+
+@rule("cholesky_update")
+def _cholesky_update(call: Call) -> list[Value]:
+    def update(upper: Array, vector: Array) -> Array:
+        def rotate(j: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+            """The Givens rotation that moves the vector's element j into row j."""
+            row, rest = loop[0][j], loop[1]
+            length, idle = jnp.hypot(row[j], rest[j]), rest[j] == 0
+            cos, sin = jnp.where(idle, 1, row[j] / length), jnp.where(idle, 0, rest[j] / length)
+            return loop[0].at[j].set(cos * row + sin * rest), cos * rest - sin * row
+
+        return _over(len(vector), rotate, (upper, vector))[0]
+
+    return _for_each_matrix(call, update)

@@ -3,8 +3,6 @@
 import math
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
 
 from bwcro_jax.compiler.graph import Graph
 from bwcro_jax.compiler.ir import UINT32, UINT64, Value
@@ -79,51 +77,3 @@ def _bits(call: Call) -> Value:
     if call.dtype == UINT64:
         return _joined(call.graph, *words)
     return call.graph.convert(call.graph.map("xor", *words), call.dtype)
-
-
-def _marsaglia_tsang(key: Array, centre: Array) -> Array:
-    """A Gamma(centre + 1/3) draw over `centre`. Keys are spent as in `jax.random.gamma`."""
-    dtype, spread = centre.dtype, (1 / 3) / jnp.sqrt(centre)
-
-    def positive_root(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        key, used = jax.random.split(loop[0])
-        normal = jax.random.normal(used, (), dtype)
-        return key, normal, 1 + normal * spread
-
-    def propose(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        key, normal_key, uniform_key = jax.random.split(loop[0], 3)
-        first = positive_root((normal_key, centre, centre))
-        _, normal, root = lax.while_loop(lambda inner: inner[2] <= 0, positive_root, first)
-        square, cube = normal * normal, root * root * root
-        uniform = jax.random.uniform(uniform_key, (), dtype)
-        past_squeeze = uniform >= 1 - 0.0331 * (square * square)
-        past_density = jnp.log(uniform) >= square / 2 + centre * (1 - cube + jnp.log(cube))
-        return key, cube, past_squeeze & past_density
-
-    return lax.while_loop(lambda loop: loop[2], propose, (key, centre, jnp.array(True)))[1]
-
-
-@rule("random_gamma")
-def _gamma(call: Call) -> list[Value]:
-    def one(item: tuple[Array, Array]) -> Array:
-        """Below shape 1, a draw at shape + 1 times a uniform to the power 1/shape."""
-        (key, uniform_key), shape = jax.random.split(item[0]), item[1]
-        centre = jnp.where(shape >= 1, shape, shape + 1) - 1 / 3
-        cube = _marsaglia_tsang(key, centre)
-
-        def log_factor() -> Array:
-            logged = jnp.log1p(-jax.random.uniform(uniform_key, (), shape.dtype))
-            return jnp.where(logged == 0, 0, logged * (1 / shape))
-
-        boost = lax.cond(shape >= 1, lambda: jnp.zeros_like(shape), log_factor)
-        if call.params["log_space"]:
-            return jnp.log(centre) + jnp.log(cube) + boost
-        return centre * cube * jnp.exp(boost)
-
-    def draws(keys: Array, shapes: Array) -> Array:
-        if not shapes.size:
-            return shapes
-        each = jax.vmap(lambda key: jax.random.split(key, shapes.size // keys.size))(keys.ravel())
-        return lax.map(one, (each.ravel(), shapes.ravel())).reshape(shapes.shape)
-
-    return call.expand(draws)

@@ -1,6 +1,7 @@
 """Rules for primitives that accumulate along axes. The order is always from first to last."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,10 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.compiler.graph import Graph
-from bwcro_jax.compiler.ir import INT32, DType, Shape, Value
+from bwcro_jax.compiler.ir import FLOAT64, INT32, DType, Shape, Value
 from bwcro_jax.compiler.rules.table import Call, inline, rule
 
-_REDUCERS = {"sum": "add", "prod": "mul"} | {name: name for name in "max min and or xor".split()}
+REDUCERS = {"sum": "add", "prod": "mul"} | {name: name for name in "max min and or xor".split()}
+# In float32 the error of a sum in order grows with its length, and XLA's sum by pairs has little.
+_MOST_SINGLE_TERMS = 4096
 _RUNNING: dict[str, Callable[[Array, Array], Array]] = {
     "cumsum": lax.add,
     "cumprod": lax.mul,
@@ -21,7 +24,7 @@ _RUNNING: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def _neutral(function: str, dtype: DType) -> Any:
+def neutral(function: str, dtype: DType) -> Any:
     if function == "and" or (function == "min" and dtype.kind == "b"):
         return ~np.zeros((), dtype)
     if function not in ("max", "min") or dtype.kind == "b":
@@ -31,23 +34,28 @@ def _neutral(function: str, dtype: DType) -> Any:
     return dtype.type(np.iinfo(dtype).max if function == "min" else np.iinfo(dtype).min)
 
 
-def _sum_of_products(graph: Graph, left: Value, right: Value, axes: tuple[int, ...]) -> Value:
-    def add(total: Value, x: Value, y: Value) -> list[Value]:
-        return [graph.map("fmuladd", x, y, total)]
+def sum_of_products(graph: Graph, factors: Sequence[Value], axes: Sequence[int]) -> Value:
+    """Of one factor or two."""
+    own, terms = factors[0].dtype, math.prod(factors[0].shape[axis] for axis in axes)
+    dtype = FLOAT64 if own.kind == "f" and terms > _MOST_SINGLE_TERMS else own
 
-    return graph.fold([graph.const(0, left.dtype)], [left, right], axes, add, "dot")[0]
+    def add(total: Value, *items: Value) -> list[Value]:
+        operands = [graph.convert(item, dtype) for item in items]
+        return [graph.map("add" if len(items) == 1 else "fmuladd", *operands, total)]
+
+    return graph.convert(graph.fold([graph.const(0, dtype)], factors, axes, add, "sum")[0], own)
 
 
-@rule(*(f"reduce_{name}" for name in _REDUCERS))
+@rule(*(f"reduce_{name}" for name in REDUCERS))
 def _reduce_by_name(call: Call) -> Value:
     graph, (x,), axes = call.graph, call.inputs, call.params["axes"]
-    function = _REDUCERS[call.equation.primitive.name.removeprefix("reduce_")]
+    function = REDUCERS[call.equation.primitive.name.removeprefix("reduce_")]
     if not axes:
         return x
-    if function == "add" and (factors := call.products[0]):
-        left, right = (graph.broadcast(factor, x.shape) for factor in factors)
-        return _sum_of_products(graph, left, right, axes)
-    start = graph.const(_neutral(function, x.dtype), x.dtype)
+    if function == "add":
+        factors = [graph.broadcast(factor, x.shape) for factor in call.products[0] or [x]]
+        return sum_of_products(graph, factors, axes)
+    start = graph.const(neutral(function, x.dtype), x.dtype)
     return graph.fold([start], [x], axes, lambda a, b: [graph.map(function, a, b)], function)[0]
 
 
@@ -72,7 +80,7 @@ def _position_of_extreme(call: Call) -> Value:
         holds = graph.map("or", holds, graph.map("ne", best, best))
         return [graph.select(holds, best, item), graph.select(holds, position, index)]
 
-    starts = [graph.const(_neutral(function, x.dtype), x.dtype), graph.const(0, INT32)]
+    starts = [graph.const(neutral(function, x.dtype), x.dtype), graph.const(0, INT32)]
     items = [x, graph.iota(x.shape, axis)]
     return graph.convert(graph.fold(starts, items, [axis], combine, function)[1], call.dtype)
 
@@ -91,7 +99,7 @@ def _dot(call: Call) -> Value:
         spread.append(graph.broadcast(graph.convert(x, call.dtype), space, axes))
     if not summed:
         return graph.map("mul", *spread)
-    return _sum_of_products(graph, spread[0], spread[1], tuple(range(len(call.shape), len(space))))
+    return sum_of_products(graph, spread, range(len(call.shape), len(space)))
 
 
 @rule(*_RUNNING)

@@ -118,16 +118,22 @@ def _stack(call: Call) -> Value:
     return stack(call.graph, call.inputs, call.params["axis"])
 
 
+def padded(graph: Graph, x: Value, fill: Value, config: Sequence[tuple[int, int, int]]) -> Value:
+    """As `lax.pad`. Negative padding cuts elements off."""
+    whole, part, kept, places = [], [], [], []
+    for axis, (size, edges) in enumerate(zip(x.shape, config, strict=True)):
+        low, high, step = int(edges[0]), int(edges[1]), int(edges[2]) + 1
+        whole.append(max(low + high + max((size - 1) * step + 1, 0), 0))
+        inside = range(size)[max(-(low // step), 0) : max(-((low - whole[-1]) // step), 0)]
+        part.append(len(inside))
+        kept.append(Stride(axis, inside.start))
+        places.append(Stride(axis, low + inside.start * step, step))
+    if tuple(whole) == tuple(part) == x.shape:
+        return x
+    background = graph.broadcast(fill, tuple(whole))
+    return _placed(graph, background, graph.view(x, tuple(part), kept), places)
+
+
 @rule("pad")
 def _pad(call: Call) -> Value:
-    graph, (x, fill) = call.graph, call.inputs
-    shape, kept, places = [], [], []
-    for axis, (low, _, between) in enumerate(call.params["padding_config"]):
-        # Negative padding cuts elements off.
-        positions = range(int(low), int(low) + x.shape[axis] * (between + 1), between + 1)
-        inside = [i for i, position in enumerate(positions) if 0 <= position < call.shape[axis]]
-        shape.append(len(inside))
-        kept.append(Stride(axis, inside[0] if inside else 0))
-        places.append(Stride(axis, positions[inside[0]] if inside else 0, positions.step))
-    part = graph.view(x, tuple(shape), kept)
-    return _placed(graph, graph.broadcast(fill, call.shape), part, places)
+    return padded(call.graph, call.inputs[0], call.inputs[1], call.params["padding_config"])

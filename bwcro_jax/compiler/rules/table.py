@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,13 +13,13 @@ from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from bwcro_jax.compiler.graph import Graph
-from bwcro_jax.compiler.ir import UINT64, DType, Region, Shape, Unsupported, Value
+from bwcro_jax.compiler.ir import MOST_ELEMENTS, UINT64, DType, Region, Shape, Unsupported, Value
 
 _DTYPES = {np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()}
 
 
-def is_key(dtype: Any) -> bool:
-    return jnp.issubdtype(dtype, jax.dtypes.prng_key)
+def is_key(array: object) -> bool:
+    return jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
 
 
 def dtype_of(aval: Any) -> DType:
@@ -29,6 +30,13 @@ def dtype_of(aval: Any) -> DType:
     if not isinstance(dtype, np.dtype) or dtype not in _DTYPES:
         raise Unsupported(f"values of type {dtype}")
     return dtype
+
+
+def _type_of(aval: Any) -> tuple[Shape, DType]:
+    dtype, shape = dtype_of(aval), tuple(aval.shape)
+    if max(math.prod(shape), *shape, 0) > MOST_ELEMENTS:
+        raise Unsupported(f"an array of more than {MOST_ELEMENTS:,} elements")
+    return shape, dtype
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +87,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 def packed(array: Any) -> np.ndarray:
     """An array on the host, with each key as one uint64."""
-    if not is_key(getattr(array, "dtype", float)):
+    if not is_key(array):
         return np.asarray(array)
     words = np.asarray(jax.random.key_data(array), np.uint64)
     return np.asarray(words[..., 0] << np.uint64(32) | words[..., 1])
@@ -106,8 +114,8 @@ def inline(graph: Graph, traced: ClosedJaxpr | Jaxpr, arguments: Sequence[Value]
         try:
             if name not in RULES:
                 raise Unsupported(f"the primitive `{name}`")
-            for variable in equation.outvars:
-                dtype_of(variable.aval)
+            for variable in (*equation.invars, *equation.outvars):
+                _type_of(variable.aval)
             inputs = [read(atom) for atom in equation.invars]
             products = [factors.get(id(atom)) for atom in equation.invars]
             outputs = RULES[name](Call(graph, equation, inputs, products))
@@ -135,6 +143,5 @@ def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
 
 def translate(traced: ClosedJaxpr) -> Region:
     """A jaxpr in the compiler's language. Raises `Unsupported` for what has no rule."""
-    graph, avals = Graph(), list[Any](traced.in_avals)
-    types = [(tuple(aval.shape), dtype_of(aval)) for aval in avals]
+    graph, types = Graph(), list(map(_type_of, traced.in_avals))
     return graph.region(types, lambda *arguments: inline(graph, traced, arguments))
