@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # uv leaves bytecode to the first import. Without it, every command would start seconds later.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api wheel-check lowest-check benchmark
+.PHONY: run test fuzz lint api wheel-check lowest-check benchmark
 
 run: $(VENV)/.core
 	$(BIN)/bwcro sweep docs/first_sweep.toml --out results/first_sweep
@@ -14,6 +14,10 @@ run: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+SEEDS ?= 0 1000
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m tests.compiler.fuzz $(SEEDS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,47 +1,92 @@
 """Runs a function of one trial through the compiler, and through JAX."""
 
+import contextlib
+
 import jax
 import numpy as np
+from jax import lax
 
 from bwcro_jax import compiler
+from tests.compiler.guards import fenced, junk
+
+
+def _per_trial(arguments, shared):
+    return [position not in shared for position in range(len(arguments))]
+
+
+def _trial(arguments, shared, trial):
+    return [x if position in shared else x[trial] for position, x in enumerate(arguments)]
+
+
+def traced(function, *arguments, shared=()):
+    """The jaxpr of one trial, and the shapes that it returns."""
+    return jax.make_jaxpr(function, return_shape=True)(*_trial(arguments, shared, 0))
 
 
 def natively(function, *arguments, shared=(), width=8, processor=None):
-    """As `jax.vmap(function)`, over the first axis of all but the `shared` arguments."""
-    own = [position not in shared for position in range(len(arguments))]
-    arguments = [np.asarray(argument) for argument in arguments]
+    """As `jax.vmap(function)`, over the first axis of all but the `shared` arguments.
+
+    It runs twice, with a fence after each array and then before it, and the runs must agree.
+    """
+    arguments, own = [np.asarray(x) for x in arguments], _per_trial(arguments, shared)
     trials = len(arguments[own.index(True)])
     lanes = trials + -trials % width
-    one = [x[0] if flag else x for x, flag in zip(arguments, own, strict=True)]
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
-    program = compiler.lower(traced, own)
+    jaxpr, shapes = traced(function, *arguments, shared=shared)
+    program = compiler.lower(jaxpr, own)
+    kernel = compiler.CpuKernel(program, width, processor)
     padded = [
-        np.array(np.moveaxis(x[np.arange(lanes) % trials], 0, -1) if flag else x, order="C")
+        np.moveaxis(x[np.arange(lanes) % trials], 0, -1) if flag else x
         for x, flag in zip(arguments, own, strict=True)
     ]
-    results = compiler.empty_results(program, lanes)
-    compiler.CpuKernel(program, width, processor)(padded, results, lanes, trials)
-    leaves = [np.moveaxis(result, -1, 0)[:trials] for result in results]
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+    runs = []
+    for at_end in (True, False):
+        kernel._tables = [fenced(table, at_end) for table in program.table_arrays()]
+        kernel._local.scratch = fenced(junk(kernel.scratch_bytes + 64) * at_end, at_end)
+        results = [fenced(x, at_end) for x in compiler.empty_results(program, lanes)]
+        kernel([fenced(x, at_end) for x in padded], results, lanes, trials)
+        runs.append([np.moveaxis(result, -1, 0)[:trials].copy() for result in results])
+    assert all(x.tobytes() == y.tobytes() for x, y in zip(*runs, strict=True))
+    return jax.tree.unflatten(jax.tree.structure(shapes), runs[0])
+
+
+@contextlib.contextmanager
+def _quick_compiles():
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
 
 
 def plainly(function, *arguments, shared=()):
     """One trial at a time, which is what `vmap` promises."""
-    jitted = jax.jit(function)
-    trials = len(next(x for position, x in enumerate(arguments) if position not in shared))
-    rows = [
-        jitted(*(x if position in shared else x[trial] for position, x in enumerate(arguments)))
-        for trial in range(trials)
-    ]
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+
+    def every_trial(*arrays):
+        trials = len(arrays[_per_trial(arrays, shared).index(True)])
+        return lax.map(
+            lambda i: function(*_trial(arrays, shared, i)), np.arange(trials, dtype="u4")
+        )
+
+    with _quick_compiles():
+        return jax.tree.map(np.asarray, jax.jit(every_trial)(*arguments))
+
+
+def assert_same(ours, theirs, rtol=0.0, atol=0.0, signed=False):
+    """Every leaf has the same dtype, shape and values. A failure lists all that differ."""
+    failures = []
+    for (path, x), y in zip(jax.tree.leaves_with_path(ours), jax.tree.leaves(theirs), strict=True):
+        name = jax.tree_util.keystr(path)
+        assert (x.dtype, x.shape) == (y.dtype, y.shape), name
+        same = np.isclose(x, y, rtol, atol, equal_nan=True) if x.dtype.kind == "f" else x == y
+        if signed:
+            same &= (x != 0) | (np.signbit(x) == np.signbit(y))
+        if not same.all():
+            places = np.argwhere(~same)[:4].tolist()
+            failures.append(f"{name} at {places}: {x[~same][:4]}, not {y[~same][:4]}")
+    assert not failures, "\n".join(failures)
 
 
 def assert_agrees(function, *arguments, shared=(), width=8, rtol=2e-6, atol=0.0):
     ours = natively(function, *arguments, shared=shared, width=width)
-    theirs = plainly(function, *arguments, shared=shared)
-    for position, (x, y) in enumerate(zip(*map(jax.tree.leaves, (ours, theirs)), strict=True)):
-        assert (x.dtype, x.shape) == (y.dtype, y.shape), position
-        if x.dtype.kind == "f":
-            np.testing.assert_allclose(x, y, rtol=rtol, atol=atol, err_msg=f"output {position}")
-        else:
-            np.testing.assert_array_equal(x, y, err_msg=f"output {position}")
+    assert_same(ours, plainly(function, *arguments, shared=shared), rtol, atol)

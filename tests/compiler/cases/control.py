@@ -1,0 +1,60 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.ad_checkpoint import checkpoint_name
+
+from tests.compiler.cases.table import case, corners, drawn
+
+
+@case(drawn(4, 3), drawn(dtype="int32", among=corners("int32")), np.int32(3), shared=(2,))
+def branches_and_loops(x, index, count):
+    def accumulate(total, row):
+        return total + row, (total * 2, row.sum())
+
+    def grown(start):
+        return lax.while_loop(lambda y: y.sum() < 6, lambda y: y + 1, start)
+
+    def rotate(_, three):
+        return three[1], three[2][::-1], three[0] + 1
+
+    return {
+        "switch": lax.switch(index, [jnp.negative, jnp.flip, lambda x: x.at[0].set(1)], x),
+        "shared test": lax.cond(count > 2, jnp.abs, jnp.flip, x),
+        "known test": lax.cond(False, jnp.abs, jnp.flip, x),
+        "scans": [lax.scan(accumulate, x[0], x, reverse=flag) for flag in (False, True)],
+        "no turns": lax.scan(accumulate, x[0], x[:0]),
+        "rotations": [lax.fori_loop(0, n, rotate, (x[0], x[1], x[2])) for n in (index % 7, count)],
+        "batched while": [jax.vmap(grown)(x), jax.vmap(jax.vmap(grown))(x)],
+        "platform": lax.platform_dependent(x, tpu=jnp.flip, default=jnp.negative),
+    }
+
+
+@jax.custom_vjp
+def clipped_gradient(x):
+    return x * 2
+
+
+clipped_gradient.defvjp(lambda x: (x * 2, None), lambda _, g: (jnp.clip(g, -1, 1),))
+
+
+@case(drawn(3, 3) / 8, drawn(3) / 8, rtol=1e-5, atol=1e-6)
+def calls_and_gradients(weights, x):
+    def loss(weights):
+        hidden = jax.checkpoint(lambda w: checkpoint_name(jnp.tanh(w @ x), "hidden"))(weights)
+        return jax.nn.logsumexp(clipped_gradient(weights @ jax.nn.relu(hidden)))
+
+    def product(x):
+        return lax.scan(lambda total, y: (jnp.sin(total * y) * jnp.cos(x[0]), None), 1.0, x)[0]
+
+    return {
+        "loss": [
+            loss(weights),
+            jax.grad(loss)(weights),
+            jax.value_and_grad(jax.checkpoint(product))(x),
+        ],
+        "root": lax.custom_root(
+            lambda y: y - x[0], 0.0, lambda f, y: -f(y), lambda g, y: y / g(1.0)
+        ),
+        "wrapped": [lax.composite(jnp.sin, "a.b")(x), jax.custom_batching.sequential_vmap(abs)(x)],
+    }

@@ -1,0 +1,52 @@
+"""`python -m tests.compiler.fuzz FIRST STOP` checks the generated programs of those seeds.
+
+From seed 0, it also checks the cases that are too slow for the test suite.
+"""
+
+import contextlib
+import faulthandler
+import functools
+import sys
+import traceback
+
+import jax
+
+from tests.compiler.cases import CASES
+from tests.compiler.guards import checking_indices
+from tests.compiler.harness import assert_agrees
+from tests.compiler.programs import generated
+
+_WIDTHS = (4, 8, 1, 16, 4, 2, 32)
+_PATIENCE_SECONDS = 600
+
+
+def check(seed):
+    """The seed fixes the program, its arguments, the width and whether indices are checked."""
+    checks = checking_indices() if seed % 3 == 0 else contextlib.nullcontext()
+    with jax.enable_x64(seed % 4 == 0), checks:
+        function, arguments, shared = generated(seed)
+        width = _WIDTHS[seed % len(_WIDTHS)]
+        assert_agrees(function, *arguments, shared=shared, width=width, rtol=0)
+
+
+def main(first, stop):
+    checks = {name: case.check for name, case in CASES.items() if case.extra and first == 0}
+    checks |= {f"seed {seed}": functools.partial(check, seed) for seed in range(first, stop)}
+    failed = []
+    faulthandler.enable()
+    for count, (name, run) in enumerate(checks.items(), 1):
+        print(name, flush=True)  # first, since a stray access ends the process
+        faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
+        try:
+            run()
+        except Exception:
+            failed.append(name)
+            traceback.print_exc(limit=-3)
+        if count % 50 == 0:
+            jax.clear_caches()
+    print(f"{len(checks)} programs, of which {len(failed)} failed", *failed, sep="\n")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,173 @@
+"""Random programs: variables that are assigned, swapped and updated, in branches and loops.
+
+That is the style in which a buffer is reused, changed in place, or written under a mask.
+"""
+
+import random
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tests.compiler.expressions import Expressions, converted, mixed, numbers, tamed
+
+TRIALS = 21
+# On each side of the sizes at which loops are unrolled, arrays leave the stack, and lanes gather.
+SHAPES = [(1,), (3,), (7,), (26,), (40,), (130,), (2, 3), (5, 5), (6, 7), (26, 2), (2, 3, 4), (0,)]
+DTYPES = "int32 int32 int32 float32 float32 bool uint8 int8 int16 uint32".split()
+WIDE_DTYPES = ["int64", "uint64", "float64"]
+INT32 = np.dtype("int32")
+
+
+class Block:
+    """Statements over `variables`. Those at the `shared` positions are kept alike in all trials."""
+
+    def __init__(self, random, variables, shared, extra=(), depth=0):
+        self.random, self.variables, self.shared = random, list(variables), shared
+        self.extra, self.depth = list(extra), depth
+
+    def run(self, targets, statements):
+        forms = [self.assign, self.update, self.update, self.update, self.swap]
+        forms += [self.branch, self.branch, self.loop, self.scan] * (self.depth < 3)
+        for _ in range(statements):
+            self.random.choice(forms)(self.random.choice(targets))
+
+    def expressions(self, shared=False):
+        if shared:
+            return Expressions(self.random, [self.variables[i] for i in self.shared])
+        return Expressions(self.random, [*self.variables, *self.extra])
+
+    def _for(self, target):
+        return self.expressions(target in self.shared and self.random.random() < 0.9)
+
+    def _either(self):
+        return self.expressions(self.random.random() < 0.3)
+
+    def _set(self, target, value, source):
+        """Now and then the old value, or a part of the new, is used by a later statement."""
+        if self.random.random() < 0.3:
+            self.extra.append(self.random.choice([self.variables[target], source.values[-1]]))
+        self.variables[target] = value
+
+    def assign(self, target):
+        old, source = self.variables[target], self._for(target)
+        new = source.make(old.shape, old.dtype, self.random.randint(0, 2))
+        self._set(target, mixed(old, new) if self.random.random() < 0.6 else new, source)
+
+    def swap(self, target):
+        old = self.variables[target]
+        alike = [i for i, x in enumerate(self.variables) if jax.typeof(x) == jax.typeof(old)]
+        other = self.random.choice(alike)
+        self.variables[target] = self.variables[other]
+        if self.random.random() < 0.7:
+            self.variables[other] = old
+
+    def update(self, target):
+        old, source, random = self.variables[target], self._for(target), self.random
+        if not old.shape or not old.size:
+            return self.assign(target)
+        if random.random() < 0.3:
+            source.values = [old, *source.values[-1:], self.variables[0]]
+        places = source if random.random() < 0.7 else self.expressions(shared=True)
+        if random.random() < 0.3:
+            block = tuple(random.choice([1, size, random.randint(1, size)]) for size in old.shape)
+            starts = [places.index(size) for size in old.shape]
+            new = lax.dynamic_update_slice(old, source.make(block, old.dtype, 1), starts)
+            return self._set(target, new, source)
+        many, axis = random.choice([(), (), (3,), old.shape[:1]]), random.randrange(old.ndim)
+        where = (*[slice(None)] * axis, places.index(old.shape[axis], many))
+        value = source.make((*old.shape[:axis], *many, *old.shape[axis + 1 :]), old.dtype, 1)
+        method = random.choice(
+            ["set", "set", "max", "min", *["add"] * 2 * (old.dtype.kind in "iu")]
+        )
+        new = getattr(old.at[where], method)(value, mode=random.choice(["drop", "clip"]))
+        return self._set(target, new, source)
+
+    def _inner(self, target):
+        """Some variables' positions, and a function that runs an inner block on their values."""
+        count = len(self.variables)
+        changed = sorted({target, *self.random.sample(range(count), self.random.randint(0, 4))})
+
+        def body(values, *extra, statements=None):
+            variables = list(self.variables)
+            for position, value in zip(changed, values, strict=True):
+                variables[position] = value
+            outer = [self.variables[target]] if self.random.random() < 0.2 else []
+            seen = [*self.extra, *outer, *extra]
+            block = Block(self.random, variables, self.shared, seen, self.depth + 1)
+            block.run(changed, self.random.randint(1, 3) if statements is None else statements)
+            return [block.variables[position] for position in changed], block
+
+        return changed, [self.variables[position] for position in changed], body
+
+    def _finish(self, changed, values):
+        for position, value in zip(changed, values, strict=True):
+            self.variables[position] = value
+
+    def branch(self, target):
+        changed, values, body = self._inner(target)
+        counts = [self.random.choice([0, 1, 1, 2]) for _ in range(self.random.choice([2, 2, 3]))]
+        branches = [lambda values, n=n: body(values, statements=n)[0] for n in counts]
+        index = lax.rem(lax.abs(self._either().make((), INT32, 1)), np.int32(len(counts)))
+        self._finish(changed, lax.switch(index, branches, values))
+
+    def loop(self, target):
+        """A lane that is sitting out must not run: the count is met exactly, or never."""
+        changed, values, body = self._inner(target)
+        turns = self._either().make((), INT32, 1) & np.int32(3)
+
+        def goes_on(carry):
+            if self.random.random() < 0.7:
+                return carry[0] != turns
+            block = body(carry[1], statements=self.random.randint(0, 1))[1]
+            return (carry[0] != turns) & (block.expressions().make((), INT32, 1) & 3 != 0)
+
+        def turn(carry):
+            return carry[0] + np.int32(1), body(carry[1], carry[0])[0]
+
+        self._finish(changed, lax.while_loop(goes_on, turn, (np.int32(0), values))[1])
+
+    def scan(self, target):
+        changed, values, body = self._inner(target)
+        rows = self.random.choice([x for x in self.variables if x.ndim and len(x) <= 7] or [None])
+
+        def turn(carry, row):
+            carry, block = body(carry, *([] if row is None else [row]))
+            return carry, self.random.choice([x for x in block.variables if x.size < 50])
+
+        length, reverse = 2 if rows is None else len(rows), self.random.random() < 0.3
+        values, stacked = lax.scan(turn, values, rows, length, reverse)
+        self._finish(changed, values)
+        self.extra.append(stacked)
+        first = self.variables[1]
+        self.variables[1] = mixed(first, tamed(converted(jnp.sum(stacked), first.dtype)))
+
+
+class Generated(NamedTuple):
+    function: object
+    arguments: list
+    shared: list
+
+
+def generated(seed, statements=6):
+    """A function of one trial, and arguments. It has 64-bit types if JAX has them switched on."""
+    choose, generator = random.Random(seed), np.random.default_rng(seed)
+    dtypes = choose.sample(DTYPES + WIDE_DTYPES * jax.config.jax_enable_x64, 2)
+    kinds = [(shape, np.dtype(choose.choice(dtypes))) for shape in choose.sample(SHAPES, 2)]
+    types = [((), INT32), ((), INT32), *kinds, *choose.choices([*kinds, ((), kinds[0][1])], k=3)]
+    shared = [0, *(i for i in range(2, len(types)) if choose.random() < 0.3)]
+    arguments = [
+        numbers(generator, shape if position in shared else (TRIALS, *shape), dtype)
+        for position, (shape, dtype) in enumerate(types)
+    ]
+    for x in (x for position, x in enumerate(arguments) if position not in shared):
+        x[1:4] = x[0]  # so that a whole vector sometimes takes one branch, or one index
+
+    def function(*variables):
+        block = Block(random.Random(seed), variables, shared)
+        block.run(range(len(variables)), statements)
+        return [x for x in block.variables + block.extra[-1:] if block.random.random() < 0.9]
+
+    return Generated(jax.jit(function), arguments, shared)
