@@ -14,6 +14,8 @@ MAX_NESTING = 8
 MAX_CURVE_POINTS = 10_000
 # One trial's labels on their way.
 MAX_QUEUE_BYTES = 500_000_000
+# The items of one `Agent.act_batch`.
+MAX_BATCH = 1_000_000
 MAX_SPEC_BYTES = 4_000_000
 # Parameters are squared and multiplied by the horizon in float32.
 MAX_MAGNITUDE = 1e12

@@ -9,10 +9,9 @@ from pandas.api.types import is_list_like
 
 from bwcro_jax.core import InputError, Problem
 from bwcro_jax.data.features import Categories
+from bwcro_jax.data.plain_rows import PLAIN_NUMBERS
 from bwcro_jax.errors import unknown
 from bwcro_jax.limits import MAX_MAGNITUDE
-
-_PLAIN_NUMBERS = frozenset({bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64})
 
 
 def checked_numbers(name: str, given: Any, shape: tuple[int, ...], wanted: str) -> np.ndarray:
@@ -59,13 +58,16 @@ class Choices:
         levels = tuple(names or map(str, range(count)))
         self._what, self._categories = what, Categories(what, levels, np.zeros(0))
 
-    def position(self, given: object) -> int:
+    def find(self, given: object) -> int:
+        """Its position, or −1."""
         text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
         position = self._categories.code_of(" ".join(text.split()))
-        if position < 0 and isinstance(given, bool | np.bool_):
-            position = self._categories.code_of(str(int(given)))
-        if position < 0:
-            raise InputError(unknown(self._what, text, self._categories.levels))
+        is_flag = position < 0 and isinstance(given, bool | np.bool_)
+        return self.find(int(bool(given))) if is_flag else position
+
+    def position(self, given: object) -> int:
+        if (position := self.find(given)) < 0:
+            raise InputError(unknown(self._what, str(given), self._categories.levels))
         return position
 
 
@@ -104,7 +106,7 @@ class LabelReader:
         return self._payoffs[self._classes.position(true_class)]
 
     def _reward(self, given: Any) -> float:
-        plain = type(given) in _PLAIN_NUMBERS and -MAX_MAGNITUDE <= given <= MAX_MAGNITUDE
+        plain = type(given) in PLAIN_NUMBERS and -MAX_MAGNITUDE <= given <= MAX_MAGNITUDE
         reward = float(given if plain else checked_numbers("reward", given, (), "one number"))
         if self._rewards == "binary" and reward not in (0, 1):
             raise InputError(

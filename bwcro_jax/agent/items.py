@@ -61,8 +61,7 @@ class ItemReader:
             return None
         if self.encoder is None or given is None or self._is_contexts(given):
             return self._numbers(given, (self.arms, self.dim), self._wanted)
-        cells: Any = given.to_dict() if isinstance(given, pd.Series) else given
-        if isinstance(cells, dict) and (row := self._plain_rows.encode(cells)) is not None:
+        if (row := self._plain_rows.encode(given)) is not None:
             return self._crossed(row)
         rows = self.encoder.encode(given)
         if len(rows) != 1:

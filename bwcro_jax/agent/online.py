@@ -20,9 +20,10 @@ from bwcro_jax.agent.setup import Options, checked_setup
 from bwcro_jax.core import Env, InputError, Labels, Problem
 from bwcro_jax.data.raw_rows import RawRows
 from bwcro_jax.engine.batching import Engine
-from bwcro_jax.engine.job import Precision, numerics
+from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.program import warn_of_slow_engine
 from bwcro_jax.errors import naming
+from bwcro_jax.limits import MAX_BATCH
 from bwcro_jax.spec.components import LabelsLike, PolicyLike
 
 _FOR_A_QUEUE = 'tell the agent how many steps a label takes, as in labels={"delay": 100}'
@@ -33,8 +34,8 @@ class Agent:
 
     Args:
         policy: as for `run`, without grid axes.
-        problem: a `Problem`, or an environment to take one from. A `Classification` also brings
-            its classes and its encoder, so that the agent takes raw rows.
+        problem: a `Problem`, or an environment to take one from. A table or a log also brings
+            its names and its encoder, so that the agent takes raw rows.
         horizon: the number of steps. None, if it is not known, puts the policy under `Doubling`.
         cost: the price of a label, in units of reward.
         labels: what the policy is told of its labels. With a `delay` or `rounds`, many can be
@@ -72,9 +73,8 @@ class Agent:
 
     def _assemble(self, parts: saving.Parts) -> None:
         self._setup, self._mind, self._book, columns = parts
-        problem, (answers, classes, encoder) = self._setup.problem, self._setup.table
-        self._late, self._last_step = self._setup.late, self._setup.last_step
-        codes = None if encoder is None else np.asarray(problem.codes)
+        problem, (answers, classes, encoder, codes) = self._setup.problem, self._setup.table
+        self._last_step = self._setup.last_step
         self._items = ItemReader(problem.arms, problem.dim, encoder, codes, columns)
         self._reader = LabelReader(problem, classes)
         sources = list((problem.labels or Labels()).sources or ())
@@ -95,10 +95,11 @@ class Agent:
     @property
     def spent(self) -> float:
         """The cost of every label that it paid for, whether or not it arrived."""
-        problem = self._setup.problem
-        with numerics("float64"):
-            prices = np.asarray((problem.labels or Labels()).terms(problem.arms).prices)
-        return self._setup.options.cost * float(np.sum(prices * self._book.paid))
+        bills = zip((self._setup.problem.labels or Labels()).sellers, self._book.paid, strict=True)
+        fees = (
+            s.price * np.sum(paid if s.prices is None else paid * s.prices) for s, paid in bills
+        )
+        return self._setup.options.cost * float(sum(fees))
 
     @property
     def tickets(self) -> dict[int, Decision]:
@@ -134,7 +135,7 @@ class Agent:
 
     def act(self, contexts: RawRows | None = None) -> Decision:
         """Take a step on one item: its `[arms, dim]` contexts, or a raw row of the table."""
-        if self._book.tickets and not self._late:
+        if self._book.tickets and not self._book.is_queue:
             raise InputError(
                 f"step {self.steps} paid for a reward: give it to `learn`, or call `skip` if it "
                 f"will not arrive. To go on while you wait, {_FOR_A_QUEUE}"
@@ -149,10 +150,12 @@ class Agent:
 
         `items` is raw rows, `[items, arms, dim]` contexts, or without contexts a number of steps.
         """
-        if not self._late:
+        if not self._book.is_queue:
             raise InputError(f"the labels of a batch arrive after it, so {_FOR_A_QUEUE}")
         with self._undone_on_error():
             batch = self._items.many(items)
+            if batch.size > MAX_BATCH:
+                raise InputError(f"{batch.size:,} items are past a batch's limit of {MAX_BATCH:,}")
             self._check_room(batch.size)
             return self._wording.frame(list(map(self._step, batch.contexts)), batch.row_names)
 
@@ -182,7 +185,7 @@ class Agent:
     ) -> None:
         """Answer a ticket, or a list of them, with the reward before any cost or the true class.
 
-        The ticket may be left out while only one is outstanding.
+        Without a `delay` or `rounds`, only one can be outstanding, and it may be left out.
         """
         book = self._book
         if not is_many(ticket):

@@ -46,7 +46,7 @@ def _under(prefix: str, named: Named) -> dict[str, np.ndarray]:
 
 def save(path: Path, parts: Parts) -> None:
     setup, mind, book, columns = parts
-    (answers, classes, encoder), labels = setup.table, setup.problem.labels
+    (answers, classes, encoder, codes), labels = setup.table, setup.problem.labels
     told = {key: x for key, x in vars(setup.problem).items() if key not in ("labels", "key")}
     fitted, encoder_arrays = encoder.to_parts() if encoder else (None, {})
     header = {
@@ -61,6 +61,7 @@ def save(path: Path, parts: Parts) -> None:
     }
     named = {f"problem.{key}": np.asarray(x) for key, x in told.items() if np.ndim(x)}
     named |= {f"encoder.{name}": array for name, array in encoder_arrays.items()}
+    named |= {} if codes is None else {"codes": codes}
     files.write(path, header, _tree(setup, mind), named | _book_arrays(book))
 
 
@@ -94,7 +95,8 @@ def load(path: Path, policy: PolicyLike | None) -> Parts:
         problem = Problem(**header["problem"], **_under("problem.", named))  # type: ignore[arg-type]
         table = Table(**header.get("table", {}))
         if fitted := header.get("table", {}).get("encoder"):
-            table = table._replace(encoder=Encoder.from_parts(fitted, _under("encoder.", named)))
+            encoder = Encoder.from_parts(fitted, _under("encoder.", named))
+            table = table._replace(encoder=encoder, codes=named["codes"])
     except (KeyError, TypeError) as error:
         raise InputError(f"its header is damaged: {error}") from None
     setup = checked_setup(saved_policy(described, policy), problem, header.get("labels"), options)

@@ -15,6 +15,8 @@ from bwcro_jax.data.encoder import Encoder
 from bwcro_jax.engine.batching import Engine
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.streams import trial_keys
+from bwcro_jax.envs.classification import LabelledRows
+from bwcro_jax.envs.logged import FixedArmLog
 from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_HORIZON
 from bwcro_jax.spec.axes import without_axes
@@ -48,6 +50,7 @@ class Table(NamedTuple):
     answers: Sequence[str] = ()
     classes: Sequence[str] = ()
     encoder: Encoder | None = None
+    codes: np.ndarray | None = None
 
 
 class Setup(NamedTuple):
@@ -70,7 +73,7 @@ class Setup(NamedTuple):
 
     def empty_book(self) -> Book:
         labels = self.problem.labels or Labels()
-        return Book.empty(len(labels.sellers), self.problem.arms, labels.rounds)
+        return Book.empty(len(labels.sellers), self.problem.arms, self.late, labels.rounds)
 
     def situation(self) -> Situation:
         options = self.options
@@ -100,12 +103,14 @@ def checked_setup(
 
 
 def _table_of(env: Env) -> Table:
-    report, arms, encoder = env.report(), env.problem().arms, getattr(env, "encoder", None)
+    report, arms = env.report(), env.problem().arms
     lists = [list(env.arm_names or ()), *map(report.get, _ARM_NAMES)]
     answers = next((names for names in lists if isinstance(names, list) and len(names) == arms), ())
     classes = () if env.problem().payoffs is None else report.get("classes", ())
-    usable = isinstance(encoder, Encoder) and env.problem().codes is not None
-    return Table(list(map(str, answers)), list(map(str, classes)), encoder if usable else None)
+    table = Table(list(map(str, answers)), list(map(str, classes)))
+    if isinstance(env, LabelledRows | FixedArmLog) and env.facts.encoder is not None:
+        return table._replace(encoder=env.facts.encoder, codes=np.asarray(env.codes))
+    return table
 
 
 def _with_payoffs(problem: Problem) -> Problem:

@@ -36,7 +36,7 @@ def lessons(
     for at, (arm, value, truth, context) in enumerate(zip(*columns, contexts, strict=True)):
         with naming(f"label {at}"):
             if action is not None:
-                arms = [(by_name if isinstance(arm, str) else by_position).position(arm)]
+                arms = [_arm(arm, by_name, by_position)]
             elif problem.reveals == "class":
                 arms = [int(reader.payoffs_of(truth).argmax())]
             else:  # a class tells what every answer would have paid
@@ -44,6 +44,17 @@ def lessons(
             labels = [reader.label(one, value, truth) for one in arms]
         for one, label in zip(arms, labels, strict=True):
             yield one, label, context if context is None or played is not None else context[one]
+
+
+def _arm(given: object, by_name: Choices, by_position: Choices) -> int:
+    """Text is a decision's `answer`, and a number is its `action`."""
+    if isinstance(given, str):
+        return by_name.position(given)
+    if by_name.find(given) not in (-1, by_position.find(given)):
+        raise InputError(
+            f"action = {given} could be an arm's position or its name: give names as text"
+        )
+    return by_position.position(given)
 
 
 def _contexts(

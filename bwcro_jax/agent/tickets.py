@@ -36,6 +36,7 @@ class Book:
     Attributes:
         paid, outstanding: `[sources, arms]` labels paid for, and those of them that are open.
         rated: `[arms]` labels paid for or taught.
+        is_queue: whether many tickets may be open at once.
         rounds: the most orders, if there is a limit.
         labels: how many tickets were answered.
     """
@@ -43,6 +44,7 @@ class Book:
     paid: np.ndarray
     outstanding: np.ndarray
     rated: np.ndarray
+    is_queue: bool
     rounds: int | None
     steps: int = 0
     labels: int = 0
@@ -51,9 +53,9 @@ class Book:
     tickets: dict[int, Purchase] = dataclasses.field(default_factory=dict)
 
     @staticmethod
-    def empty(sources: int, arms: int, rounds: int | None) -> "Book":
+    def empty(sources: int, arms: int, is_queue: bool, rounds: int | None) -> "Book":
         counts = np.zeros((sources, arms), np.int32)
-        return Book(counts, counts.copy(), counts[0].copy(), rounds)
+        return Book(counts, counts.copy(), counts[0].copy(), is_queue, rounds)
 
     def copy(self) -> "Book":
         return Book(**{name: copy.copy(value) for name, value in vars(self).items()})
@@ -87,12 +89,10 @@ class Book:
         self.labels += answered
 
     def found(self, given: object) -> int:
-        """The open ticket that a user means. None stands for the only one."""
-        if given is None:
+        """The open ticket that a user means. Outside a queue, None stands for the only one."""
+        if given is None and not self.is_queue:
             if not self.tickets:
                 raise InputError("no reward is awaited: one follows each `act` that says to pay")
-            if len(self.tickets) > 1:
-                raise InputError(f"{len(self.tickets):,} labels are outstanding: give the `ticket`")
             return next(iter(self.tickets))
         ticket = given if type(given) is int else _whole_number(given)
         if ticket in self.tickets:
@@ -124,5 +124,6 @@ def _whole_number(given: object) -> int:
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0:
         return int(value)  # type: ignore[call-overload]
     raise InputError(
-        f"a ticket is a whole number, from `decision.ticket`, not {reprlib.repr(given)}"
+        "a ticket is a whole number, the `ticket` of a decision that pays, "
+        f"not {reprlib.repr(given)}"
     )

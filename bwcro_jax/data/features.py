@@ -89,7 +89,8 @@ class Categories:
 
     def exact_code(self, cell: object) -> int | None:
         """The position of the level that a plain value spells exactly, if there is one."""
-        return self._codes[0].get(str(cell)) if type(cell) in (str, int, bool) else None
+        is_plain = isinstance(cell, str | int | np.integer | np.bool_)
+        return self._codes[0].get(str(cell)) if is_plain else None
 
     def code_of(self, level: str) -> int:
         """Its position among the levels, or −1 if it is unseen."""

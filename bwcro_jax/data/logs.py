@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import bdtr, gammaln
 
 from bwcro_jax.data.codes import Coding, arm_codes
-from bwcro_jax.data.encoder import encode_table
+from bwcro_jax.data.encoder import Encoder, encode_table
 from bwcro_jax.data.files import Report
 from bwcro_jax.data.propensities import FALSE_ALARM, check_all_taken, thinning
 from bwcro_jax.data.sheets import ColumnKey
@@ -32,6 +32,7 @@ class TableLog(NamedTuple):
         rewards: `[events]`.
         report: what was read, with each arm's name under "actions".
         kept: `[events]`, each one's chance of being kept, if the actions were not uniform.
+        encoder: what made `rows` from a table's columns, if it had any.
     """
 
     rows: np.ndarray
@@ -40,6 +41,7 @@ class TableLog(NamedTuple):
     rewards: np.ndarray
     report: Report
     kept: np.ndarray | None = None
+    encoder: Encoder | None = None
 
 
 def read_log(
@@ -73,12 +75,12 @@ def read_log(
         raise InputError(
             f"reward_column: values beyond ±{MAX_MAGNITUDE:g} are too large; rescale them"
         )
-    rows, codes = no_contexts(len(actions), len(names))
+    (rows, codes), encoder = no_contexts(len(actions), len(names)), None
     if table.features:
-        rows, _ = encode_table(table, components)
+        rows, encoder = encode_table(table, components)
         codes = arm_codes(len(names), coding, rows.shape[1])
     report = {"events": len(actions), "actions": list(names), "skipped": {}} | facts | table.report
-    return TableLog(rows, codes, actions, rewards.astype(np.float32), report, kept)
+    return TableLog(rows, codes, actions, rewards.astype(np.float32), report, kept, encoder)
 
 
 def _as_listed(

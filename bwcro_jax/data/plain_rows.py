@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from bwcro_jax.data.columns import Cells
 from bwcro_jax.data.encoder import Encoder, unit_rows
 from bwcro_jax.data.features import Categories, Numbers, signed_logs
 from bwcro_jax.data.numerals import Dialect
+from bwcro_jax.data.text import Text
 
-_NUMBERS = frozenset({bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64})
+PLAIN_NUMBERS = frozenset({bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64})
 _LARGEST_EXACT = 2**53
 
 
@@ -20,7 +22,7 @@ class PlainRows:
     """A frame costs milliseconds, which is too long for an agent's step."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._axes = encoder.axes
+        self._axes, self._features = encoder.axes, encoder.features
         starts = np.cumsum([0, *(feature.width for feature in encoder.features)]).tolist()
         placed = list(zip(encoder.features, starts, strict=False))
         numbers = [(one, start) for one, start in placed if isinstance(one, Numbers)]
@@ -33,10 +35,27 @@ class PlainRows:
         for one, start in numbers:
             self._blank[start + 1 : start + one.width] = -one.gaps
 
-    def encode(self, row: Mapping[str, Any]) -> np.ndarray | None:
+    def _by_name(self, row: object) -> Mapping[str, Any]:
+        if isinstance(row, dict):
+            return row
+        if isinstance(row, pd.DataFrame) and len(row) == 1 and row.columns.is_unique:
+            return dict(zip(map(str, row.columns), row.to_numpy(object)[0], strict=True))
+        if isinstance(row, pd.Series) and row.index.is_unique:
+            return dict(zip(row.index.tolist(), row.tolist(), strict=True))
+        if isinstance(row, str) and isinstance(self._features[0], Text):
+            row = [row]
+        cells = row.tolist() if isinstance(row, np.ndarray) else row
+        if isinstance(cells, list) and len(cells) == len(self._features):
+            return {one.name: cell for one, cell in zip(self._features, cells, strict=True)}
+        return {}
+
+    def encode(self, given: object) -> np.ndarray | None:
         """`[components]`. None if a cell is absent, a gap, or needs the encoder's own reading."""
+        row = self._by_name(given)
         values: list[Any] = list(map(row.get, self._names))
-        if not all(type(value) in _NUMBERS and abs(value) < _LARGEST_EXACT for value in values):
+        if not all(
+            type(value) in PLAIN_NUMBERS and abs(value) < _LARGEST_EXACT for value in values
+        ):
             return None
         features = self._blank.copy()
         standard = (signed_logs(np.array(values, float)) - self._means) / self._scales

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from bwcro_jax.core import Problem, static
+from bwcro_jax.data.encoder import Encoder
 from bwcro_jax.data.logs import TableLog
 from bwcro_jax.data.r6a import R6ALog
 from bwcro_jax.data.r6a_features import fit_bilinear, with_one
@@ -85,7 +86,7 @@ class FixedArmLog(Log):
             rewards=log.rewards,
             kept=log.kept,
             told=told,
-            facts=_facts(log.report, told),
+            facts=_facts(log.report, told, log.encoder),
             rows=log.rows,
             codes=log.codes,
         )
@@ -170,7 +171,7 @@ def _describe(
     )
 
 
-def _facts(report: dict[str, Any], told: Problem) -> Facts:
+def _facts(report: dict[str, Any], told: Problem, encoder: Encoder | None = None) -> Facts:
     summary = {
         "arms": told.arms,
         "dim": told.dim,
@@ -178,4 +179,4 @@ def _facts(report: dict[str, Any], told: Problem) -> Facts:
         "effective_events": report["events"],
         "mean_reward": told.baseline,
     }
-    return Facts(summary | report)
+    return Facts(summary | report, encoder)

@@ -104,6 +104,18 @@ def test_classes_that_are_numbers_are_found_by_name_not_position():
         answer = agent.act({"x": 1.5}).answer
         agent.learn(true_class=given)
         assert agent.state["last"].reward == (answer == "2")
+    refused(agent, lambda: agent.teach([{"x": 1}], action=[2], reward=[1]), "position or its name")
+    agent.teach([{"x": 1}], action=["2"], reward=[1])
+    assert agent.state["last"].action == 1
+
+
+def test_a_log_brings_its_encoder_too():
+    log = pd.DataFrame({"age": [20, 50, 30, 60] * 3, "action": list("abcb" * 3), "reward": 0.5})
+    env = bw.envs.Replay(table=log).load()
+    agent = bw.Agent(Witness(chance=0), env, horizon=9, cost=1)
+    np.testing.assert_allclose(seen(agent, {"age": 50}), np.kron(env.codes, env.rows[1]), atol=1e-6)
+    decision = agent.act({"age": None})
+    assert decision.answer == "abc"[decision.action]
 
 
 def test_a_frame_of_contexts_is_read_by_column_name(tmp_path):

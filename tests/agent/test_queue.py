@@ -114,7 +114,7 @@ def test_orders_are_numbered_and_run_out():
         (lambda agent: agent.skip(2), "ticket 2 is not outstanding"),
         (lambda agent: agent.learn(1, 5), "unknown ticket 5"),
         (lambda agent: agent.learn(1, -1), "unknown ticket -1"),
-        (lambda agent: agent.learn(1), "3 labels are outstanding: give the `ticket`"),
+        (lambda agent: agent.learn(1), "the `ticket` of a decision that pays, not None"),
         (lambda agent: agent.learn(1, True), "a ticket is a whole number"),
         (lambda agent: agent.learn(1, 1.5), "a ticket is a whole number"),
         (lambda agent: agent.learn([1, 1], [1, None]), "a ticket is a whole number"),
@@ -127,6 +127,7 @@ def test_orders_are_numbered_and_run_out():
         (lambda agent: agent.learn([1, 0], {1, 3}), "in the order of their labels"),
         (lambda agent: agent.learn(true_class=1, ticket=1), "has no classes"),
         (lambda agent: agent.act_batch(HORIZON), "the horizon has 116 steps left"),
+        (lambda agent: agent.act_batch(10**9), "past a batch's limit"),
         (lambda agent: agent.act_batch(["a", "b"]), "a batch is a number of steps"),
     ],
 )

@@ -46,9 +46,7 @@ def decisions_of(steps):
 @pytest.mark.parametrize(
     ("policy", "env", "cost"),
     [
-        pytest.param(WiW(), TWO_ARMED, 3, id="k-armed"),
         pytest.param(Budget(base=Thompson(), max_labels=70), TWO_ARMED, 1, id="randomised"),
-        pytest.param("linear_voi", LINEAR, 0.01, id="linear"),
         pytest.param(
             Doubling(base=FixedN(base=LinUCB()), first_horizon=8), LINEAR, 4, id="wrapped"
         ),

@@ -43,3 +43,10 @@ def test_it_agrees_with_the_encoder(changes):
 )
 def test_a_cell_that_needs_reading_is_left_to_the_encoder(cell):
     assert PlainRows(ENCODER).encode(ROW | {"age": cell}) is None
+
+
+def test_it_takes_a_row_in_every_form():
+    row, plain = TABLE.drop(columns="kind").iloc[[2]], PlainRows(ENCODER)
+    for form in (row, row.iloc[:, ::-1], row.iloc[0], row.to_numpy()[0], row.iloc[0].tolist()):
+        np.testing.assert_allclose(plain.encode(form), ENCODER.encode(row)[0], atol=1e-7)
+    assert plain.encode(TABLE[:2]) is plain.encode("text alone") is None
