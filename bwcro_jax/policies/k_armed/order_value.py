@@ -96,8 +96,9 @@ class Market(NamedTuple):
     @classmethod
     def of(cls, obs: Obs, standing: Standing, thrift: float, haste: Haste) -> "Market":
         assert obs.outstanding_by_source is not None
-        terms, noise = sellers.terms(obs.problem), standing.noise[None] + TINY
-        useful = sellers.useful_steps(obs)
+        terms, useful = sellers.terms(obs.problem), sellers.useful_steps(obs)
+        # Under a Beta belief, the mean of θ(1 − θ) is below its value at the mean.
+        noise = (standing.noise * standing.variance * standing.weight)[None] + TINY
         urgency = haste.lateness * sellers.lateness(obs) / (useful + TINY)
         if obs.orders_left is not None:
             urgency += 1 / jnp.square(obs.orders_left.astype(float))
@@ -152,7 +153,7 @@ def appeal(gap: Array, standing: Standing, market: Market, in_orders: bool) -> A
     A step spent on a weak label also costs the regret that a better one would have ended sooner.
     """
     weight, shortfall = standing.weight[None], standing.shortfall()[None]
-    labels = market.arrives * market.quality * (weight + 1) / (weight + market.quality)
+    labels = market.arrives * market.quality
     outlay = 2 * weight * (market.price + gap[None] + shortfall) / (labels + TINY)
     stake = market.useful * shortfall / 2
     if in_orders:  # the root of a whole order's profit, as it is as slow as its slowest label

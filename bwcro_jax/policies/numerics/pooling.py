@@ -10,15 +10,17 @@ _HALVINGS = 22
 def pooled_rates(
     total: Array, weight: Array, totals: Array, counts: Array, added: Array
 ) -> tuple[Array, Array]:
-    """The `[arms]` means and weights of the Beta beliefs that fit the posteriors' peaks.
+    """The `[arms]` means and weights of the Beta beliefs that stand for the posteriors.
 
     The prior is `weight` exact labels with this `total`, both `[arms]`. `totals` and `counts`
     are `[sources, arms]`, of labels that are unbiased but have `[sources]` `added` variance.
-    Each counts as θ(1 − θ)/(θ(1 − θ) + added) exact labels, and the mean θ is the one that this
-    weighting gives back. For flipped labels it is the mode of the log-odds.
+    Each counts as about θ(1 − θ)/(θ(1 − θ) + added) exact labels, and the mean θ is the one that
+    this weighting gives back.
     """
     chex.assert_shape([totals, counts], (len(added), len(total)))
-    added = added[:, None]
+    # The mean of θ(1 − θ) is n/(n + 1) of its value at the mean, which favours exact labels.
+    most = weight + jnp.sum(counts / (1 + 4 * added[:, None]), axis=0)
+    added = added[:, None] * (1 + 1 / most[None])
     exact_weight = weight + jnp.sum(counts, axis=0)
     exact = (total + jnp.sum(totals, axis=0)) / exact_weight, exact_weight
     noisy = jnp.any((added > 0) & (counts > 0), axis=0)
