@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.leaderboard import contextual, k_armed, misled, optimum
+from benchmarks.leaderboard import conditions, contextual, k_armed, misled, optimum, real_labels
 from benchmarks.leaderboard.page import Section, paragraphs, table
 from bwcro_jax.atomic import write_atomically
 
@@ -16,7 +16,9 @@ _PAGE = Path(__file__).resolve().parents[2] / "docs" / "leaderboard.md"
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.leaderboard", description=__doc__)
     parser.add_argument("--spambase", type=Path, metavar="PATH", help="UCI's spambase.data")
-    spambase = parser.parse_args().spambase
+    parser.add_argument("--only", metavar="SECTION", help="print one section, and write nothing")
+    arguments = parser.parse_args()
+    spambase = arguments.spambase
     if spambase and not spambase.is_file():
         parser.error(f"--spambase: there is no file {spambase}")
     builders: list[Callable[[], Section]] = [
@@ -26,8 +28,17 @@ def main() -> None:
         k_armed.special_cases,
         contextual.linear_grid,
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
+        real_labels.against_order_and_wait,
+        real_labels.two_sources,
+        real_labels.late_linear_labels,
+        conditions.what_each_costs,
         misled.where_ours_lose,
     ]
+    if arguments.only:
+        named = {getattr(build, "func", build).__name__: build for build in builders}
+        if arguments.only not in named:
+            parser.error(f"--only: the sections are {', '.join(named)}")
+        builders = [named[arguments.only]]
     sections = [build() for build in builders]
     checks = [check for section in sections for check in section.checks]
     targets = table(["target", "measured", "verdict"], checks, text_columns=3)
@@ -44,8 +55,11 @@ def main() -> None:
         targets,
         *(section.text for section in sections),
     )
-    write_atomically(_PAGE, f"{page}\n".encode())
-    print(targets, f"Wrote {_PAGE}", sep="\n")
+    if arguments.only:
+        print(paragraphs(sections[0].text, targets))
+    else:
+        write_atomically(_PAGE, f"{page}\n".encode())
+        print(targets, f"Wrote {_PAGE}", sep="\n")
     sys.exit(any(check.verdict != "met" for check in checks))
 
 
