@@ -84,7 +84,7 @@ def priority(key: Array, arms: int) -> Array:
         return jnp.argsort(draws).astype(jnp.int32)
     # Each draw's rank. The low bits settle equal draws, one pair in 2²⁵.
     tickets = (draws & np.uint32(2**32 - _MOST_ARMS_RANKED)) | positions
-    return jnp.sum(tickets[:, None] < tickets, axis=0, dtype=jnp.int32)
+    return jnp.sum(tickets[:, None] < tickets[None], axis=0, dtype=jnp.int32)
 
 
 def two_uniforms(key: Array, stream: Stream, row: ArrayLike, column: ArrayLike = 0) -> list[Array]:
