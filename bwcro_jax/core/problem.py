@@ -27,6 +27,8 @@ class Problem(Component):
         baseline: mean reward of random play, which linear policies subtract.
         prior_a, prior_b: the Beta prior of each arm's mean.
         holdout: the known mean of arm 1, in a one-armed problem.
+        drift_rate: where means change, the share of its past that one forgets on each step. They
+            then vary about `baseline`, real ones with the deviation `weight_bound`.
         reveals: what a label tells: the played arm's "reward", or the "class", and with it every
             arm's reward.
         payoffs: `[classes, arms]`, the reward of each answer, in a classification problem.
@@ -50,6 +52,7 @@ class Problem(Component):
     prior_a: float = 1.0
     prior_b: float = 1.0
     holdout: float | None = None
+    drift_rate: float | None = None
     reveals: Literal["reward", "class"] = "reward"
     payoffs: np.ndarray | Array | None = None
     codes: np.ndarray | Array | None = None

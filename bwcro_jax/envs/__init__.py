@@ -2,6 +2,7 @@
 
 from bwcro_jax.core import Env
 from bwcro_jax.envs.classification import Classification
+from bwcro_jax.envs.drifting import Drifting, DriftingLinear
 from bwcro_jax.envs.k_armed import (
     Bernoulli,
     BernoulliPrior,
@@ -22,6 +23,8 @@ KINDS: dict[str, type[Env]] = {
     "one_armed": OneArmed,
     "lower_bound": LowerBound,
     "linear": Linear,
+    "drifting": Drifting,
+    "drifting_linear": DriftingLinear,
     "classification": Classification,
     "replay": Replay,
     "scores": Scores,
@@ -31,6 +34,8 @@ __all__ = [
     "Bernoulli",
     "BernoulliPrior",
     "Classification",
+    "Drifting",
+    "DriftingLinear",
     "Gaussian",
     "Linear",
     "LowerBound",

@@ -13,7 +13,7 @@ from bwcro_jax.envs.noise import standard_normal
 from bwcro_jax.limits import MAX_DIM
 
 
-def _on_sphere(normals: Array) -> Array:
+def on_sphere(normals: Array) -> Array:
     return normals * lax.rsqrt(jnp.sum(normals * normals, axis=-1, keepdims=True))
 
 
@@ -39,10 +39,10 @@ class Linear(Env):
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
         # Drawn in float32 at either precision, so that both simulate the same trial.
-        return _on_sphere(jax.random.normal(key, (self.dim,), jnp.float32).astype(float))
+        return on_sphere(jax.random.normal(key, (self.dim,), jnp.float32).astype(float))
 
     def round(self, instance: Array, t: Array, noise: Array) -> Round:
-        contexts = _on_sphere(standard_normal(noise).reshape(self.arms, self.dim))
+        contexts = on_sphere(standard_normal(noise).reshape(self.arms, self.dim))
         return Round(contexts @ instance, contexts)
 
     def reward(self, mean: Array, noise: Array) -> Array:

@@ -6,10 +6,12 @@ from bwcro_jax.core import Policy
 from bwcro_jax.policies.k_armed.bamcp import BAMCP
 from bwcro_jax.policies.k_armed.bayes_optimal import BayesOptimal
 from bwcro_jax.policies.k_armed.dmr import DMR
+from bwcro_jax.policies.k_armed.forgetting_voi import ForgettingVoI
 from bwcro_jax.policies.k_armed.mcch import MCCH
 from bwcro_jax.policies.k_armed.one_armed_wiw import OneArmedWiW
 from bwcro_jax.policies.k_armed.paired_voi import PairedVoI
 from bwcro_jax.policies.k_armed.successive_halving import SuccessiveHalving
+from bwcro_jax.policies.k_armed.sliding_window_ucb import SlidingWindowUCB
 from bwcro_jax.policies.k_armed.thompson import Thompson
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.k_armed.ucb_until_separated import UCBUntilSeparated
@@ -26,6 +28,7 @@ from bwcro_jax.policies.numerics.beta import beta_draws
 from bwcro_jax.policies.wrappers.budget import Budget
 from bwcro_jax.policies.wrappers.doubling import Doubling
 from bwcro_jax.policies.wrappers.fixed_n import FixedN
+from bwcro_jax.policies.wrappers.fixed_rate import FixedRate
 
 KINDS: dict[str, type[Policy[Any]]] = {
     "ucb": UCB,
@@ -42,6 +45,8 @@ KINDS: dict[str, type[Policy[Any]]] = {
     "bamcp": BAMCP,
     "paired_voi": PairedVoI,
     "successive_halving": SuccessiveHalving,
+    "forgetting_voi": ForgettingVoI,
+    "sliding_window_ucb": SlidingWindowUCB,
     "linucb": LinUCB,
     "linear_dmr": LinearDMR,
     "lin_thompson": LinThompson,
@@ -49,6 +54,7 @@ KINDS: dict[str, type[Policy[Any]]] = {
     "logistic": Logistic,
     "skyline": Skyline,
     "fixed_n": FixedN,
+    "fixed_rate": FixedRate,
     "budget": Budget,
     "doubling": Doubling,
 }
@@ -62,6 +68,8 @@ __all__ = [
     "Budget",
     "Doubling",
     "FixedN",
+    "FixedRate",
+    "ForgettingVoI",
     "LinThompson",
     "LinUCB",
     "LinearDMR",
@@ -72,6 +80,7 @@ __all__ = [
     "PairedVoI",
     "Skyline",
     "SuccessiveHalving",
+    "SlidingWindowUCB",
     "Thompson",
     "UCBUntilSeparated",
     "VoI",

@@ -8,6 +8,9 @@ from bwcro_jax.policies.linear.skyline import Fitted
 
 _ARGUMENTS = {
     "bamcp": {"simulations": 100, "depth": 2},
+    "forgetting_voi": {"rate": 0.01},
+    "sliding_window_ucb": {"window": 5},
+    "fixed_rate": {"base": UCB(), "every": 3},
     "fixed_n": {"base": UCB(), "then": "greedy"},
     "budget": {"base": UCB(), "max_labels": 5},
     "doubling": {"base": UCB(), "first_horizon": 3},

@@ -1,0 +1,50 @@
+"""Labelling at a fixed rate: the usual way to keep an eye on a world that changes."""
+
+from typing import Annotated, Generic
+
+import jax.numpy as jnp
+from annotated_types import Interval
+from jax import Array
+
+from bwcro_jax.core import Count, Feedback, Obs, Problem
+from bwcro_jax.limits import MAX_HORIZON
+from bwcro_jax.policies.wrappers.base import Inner, Wrapper
+
+
+class FixedRate(Wrapper[Inner, Inner], Generic[Inner]):
+    """Label the arm that `base` plays on one step in `every`, and play its best estimate between.
+
+    The first `warm_up` steps are all labelled.
+
+    >>> from bwcro_jax.policies import SlidingWindowUCB
+    >>> FixedRate(base=SlidingWindowUCB(window=50), every=20).warm_up
+    0
+    """
+
+    every: Annotated[int, Interval(ge=1, le=MAX_HORIZON)]
+    warm_up: Count = 0
+
+    def inner(self, state: Inner) -> Inner:
+        return state
+
+    def init(self, problem: Problem) -> Inner:
+        return self.base.init(problem)
+
+    def step(self, state: Inner, key: Array, obs: Obs) -> tuple[Inner, Array, Array]:
+        due = (obs.t <= self.warm_up) | ((obs.t - 1) % self.every == 0)
+        state, explored, wanted = self.base.step(state, key, obs)
+        action = jnp.where(due, jnp.asarray(explored, jnp.int32), self.greedy(state, obs))
+        if not jnp.issubdtype(jnp.result_type(wanted), jnp.integer):
+            return state, action, due
+        # From the source that the base names, or else the first.
+        return state, action, jnp.where(due, jnp.maximum(wanted, 1), 0)
+
+    def update(self, state: Inner, action: Array, reward: Array) -> Inner:
+        return self.base.update(state, action, reward)
+
+    def learn(self, state: Inner, feedback: Feedback) -> Inner:
+        return self.base.learn(state, feedback)
+
+    @property
+    def steady(self) -> bool:
+        return False
