@@ -1,9 +1,9 @@
 """Labelling by the value of information, when what a label tells goes out of date.
 
-`voi` values a label by the R steps that are left. Under drift a label also has a lifetime. If the
-gap between two arms has the variance P, and drift adds q to it on each step, a tracker that holds P
-steady replaces q/P of its estimate a step. The variance that a label explains fades twice as fast,
-so it lasts P/2q steps, and R becomes 1/(1/R + 2q/P).
+`voi` values a label by the R steps that are left. Under drift a label also has a lifetime. Let the
+gap between two arms have the variance P, to which drift adds q a step while it fades at the rate λ.
+A tracker that holds P steady loses q/P − λ of an old label's effect on each step, by fading and by
+newer labels. The variance that the label explains goes twice as fast, so 1/R gains 2(q/P − λ).
 """
 
 import jax.numpy as jnp
@@ -90,9 +90,9 @@ class ForgettingVoI(Policy[Tracker]):
             contest = beta_contest(beliefs, index)
         else:
             contest = normal_contest(beliefs, index, drift.noise_var)  # type: ignore[arg-type]
-        # q and P. Each of the two arms gains 2·decay of the long-run variance on a step.
+        # q and P. Each of the two arms gains 2λ of the long-run variance on a step.
         added, uncertainty = 4 * drift.decay * drift.variance, now.variance + now.variance[index]
-        turnover = jnp.where(added > 0, 2 * added / uncertainty, 0)
+        turnover = 2 * jnp.fmax(added / uncertainty - drift.decay, drift.decay)
         lifetime = obs.remaining / (1 + obs.remaining * turnover)
         profit = label_worth(contest, index, lifetime) - self.thrift * first_source.prices(obs)
         label = jnp.max(profit) > 0
