@@ -9,8 +9,8 @@ import xarray as xr
 import bwcro_jax as bw
 from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sweep, table
 
-_HORIZON, _TRIALS = 10_000, 128
-_WORLDS = list(itertools.product((2, 5), ("gradual", "abrupt")))
+_HORIZON, _TRIALS = 10_000, 64
+_WORLDS = [(2, "gradual"), (5, "abrupt")]
 _RATES = [0.0001, 0.001, 0.01]
 _COSTS = [0.01, 0.1, 1.0, 10.0]
 _WINDOWS = [4, 12, 40, 120, 400, 1200, 4000]

@@ -30,7 +30,7 @@ _HORIZON = 10_000
 _COSTS = [0.1, 1.0, 10.0]
 _SOLVABLE = [1.0, 10.0]
 # By arms: trials of the close contenders, and of the rest, which are slow and far behind.
-_TRIALS = {2: (16_384, 256), 5: (6144, 128), 20: (64, 32)}
+_TRIALS = {2: (16_384, 256), 5: (6144, 128), 20: (4096, 1024)}
 
 
 def _closest_rival(cell: xr.Dataset) -> tuple[Estimate, str]:
