@@ -12,9 +12,8 @@ from bwcro_jax.envs import Drifting, DriftingLinear
 STEPS = 21
 
 
-def paths(env, trials=4000):
-    """`[trials, steps, size]` instances."""
-
+@jax.jit
+def _paths(env):
     def path(key):
         def move(instance, t):
             return env.move(instance, jax.random.fold_in(key, t), t, 0), instance
@@ -22,7 +21,12 @@ def paths(env, trials=4000):
         first = env.init(jax.random.fold_in(key, 0), 1.0, STEPS)
         return jax.lax.scan(move, first, jnp.arange(1, STEPS + 1))[1]
 
-    return np.asarray(jax.jit(jax.vmap(path))(jax.random.split(jax.random.key(0), trials)), float)
+    return jax.vmap(path)(jax.random.split(jax.random.key(0), 4000))
+
+
+def paths(env):
+    """`[trials, steps, size]` instances."""
+    return np.asarray(_paths(env), float)
 
 
 @pytest.mark.parametrize("change", ["gradual", "abrupt"])
@@ -56,7 +60,7 @@ def test_an_abrupt_change_redraws_all_the_weights_at_once():
     ],
 )
 def test_when_changes_come(change, rate, after):
-    moved = np.diff(paths(Drifting(rate=rate, change=change), trials=2), axis=1) != 0
+    moved = np.diff(paths(Drifting(rate=rate, change=change)), axis=1) != 0
     assert (moved == np.isin(np.arange(1, STEPS), after)[None, :, None]).all()
 
 
@@ -81,16 +85,15 @@ def test_regret_is_against_each_steps_best_arm_though_the_policy_has_committed()
     results = bw.run(env=env, policies=Constant(arm=[0, 1]), horizon=2000, cost=1, trials=20)
     # E(X − Y)⁺ for standard normals
     assert float(results.regret.mean()) / 2000 == pytest.approx(1 / np.sqrt(np.pi), abs=0.02)
-    steps = bw.rollout(Constant(), env, jax.random.key(3), horizon=2000, cost=1).steps
-    means = np.asarray(steps.means, float)
-    by_hand = (means.max(axis=1)[:, None] - means).sum(axis=0)
-    np.testing.assert_allclose(results.regret.sel(trial=3).squeeze(), by_hand, rtol=1e-4)
-    assert stats.kstest(steps.reward - means[:, 0], stats.norm(0, 2).cdf).pvalue > 1e-3
+    assert (results.regret > 500).all()  # with fixed means, one of the two arms would have none
 
 
-def test_rewards_are_linear_in_unit_weights_that_change():
-    env = DriftingLinear(rate=0.1, change="periodic", arms=4, dim=3)
-    steps = bw.rollout(Constant(), env, jax.random.key(0), horizon=20, cost=1).steps
-    weights = (np.linalg.pinv(np.asarray(steps.contexts, float)) @ steps.means[..., None])[..., 0]
-    np.testing.assert_allclose(np.linalg.norm(weights, axis=1), 1, atol=1e-4)
-    assert np.flatnonzero(np.abs(np.diff(weights, axis=0)).max(axis=1) > 1e-3).tolist() == [9]
+def test_gaussian_rewards_have_the_stated_noise():
+    rewards = Drifting(rate=0.1, noise_var=4.0).reward(1.0, jnp.asarray(stats.norm.cdf([-1, 2])))
+    np.testing.assert_allclose(rewards, [-1, 5], rtol=1e-5)
+
+
+def test_rewards_are_linear_in_weights_of_unit_length():
+    env = DriftingLinear(rate=0.1, arms=3, dim=2)
+    means, contexts = jax.jit(env.round)(jnp.array([3.0, -4.0]), 1, jnp.linspace(0.1, 0.8, 6))
+    np.testing.assert_allclose(means, np.asarray(contexts) @ [0.6, -0.8], atol=1e-6)

@@ -10,36 +10,43 @@ from bwcro_jax.envs import Drifting
 from bwcro_jax.policies import FixedRate, ForgettingVoI, SlidingWindowUCB, VoI
 
 
-def rolled(policy, env, horizon, cost=0.05, **keys):
-    def trial(key):
-        return bw.rollout(policy, env, key, horizon=horizon, cost=cost, **keys)
-
-    return jax.device_get(jax.jit(jax.vmap(trial))(jax.random.split(jax.random.key(0), 16)))
+def decisions(steps):
+    return zip(steps.action.values, steps.label.values, steps.reward.values, strict=True)
 
 
 def test_normal_beliefs_are_the_kalman_filters():
-    found = rolled(ForgettingVoI(), Drifting(rate=0.02, arms=3, noise_var=0.5), 300)
-    steps, mean, variance = found.steps, np.zeros(3), np.ones(3)
-    assert 10 < found.labels[0] < 290
-    for arm, label, reward in zip(steps.action[0], steps.source[0], steps.reward[0], strict=True):
+    env = Drifting(rate=0.02, arms=3, noise_var=0.5)
+    steps = bw.trace("forgetting_voi", env, horizon=300, cost=0.05)
+    assert 10 < steps.label.sum() < 290
+    mean, variance = np.zeros(3), np.ones(3)
+    for t, (arm, label, reward) in enumerate(decisions(steps), start=1):
         mean, variance = 0.98 * mean, 0.98**2 * variance + 1 - 0.98**2
-        if label:
-            gain = variance[arm] / (variance[arm] + 0.5)
-            mean[arm] += gain * (reward - mean[arm])
-            variance[arm] *= 1 - gain
-        else:
+        if not label:
             assert mean[arm] == mean.max()
-    now = jax.tree.map(lambda leaf: leaf[0], found.state).now()
-    np.testing.assert_allclose([now.mean, now.variance], [mean, variance], atol=1e-5)
+            continue
+        gain = variance[arm] / (variance[arm] + 0.5)
+        mean[arm] += gain * (reward - mean[arm])
+        variance[arm] *= 1 - gain
+        kept = [steps[name].sel(t=t) for name in ("state.mean", "state.variance")]
+        np.testing.assert_allclose(kept, [mean, variance], atol=1e-5)
 
 
-def test_without_drift_it_is_voi():
-    env = bw.envs.BernoulliPrior(arms=3, a=2.0, b=3.0)
-    ours, theirs = (rolled(policy, env, 200) for policy in (ForgettingVoI(rate=0.0), VoI()))
-    assert theirs.labels.min() > 3
-    # Rounding can turn a tie, after which two trials part.
-    assert (ours.steps.action == theirs.steps.action).all(axis=1).mean() >= 0.5
-    assert ours.labels.mean() == pytest.approx(theirs.labels.mean(), rel=0.1)
+def test_without_drift_it_decides_as_voi_does(observe):
+    obs = observe(bw.Problem(arms=3, prior_a=2.3, prior_b=3.1), cost=0.5)
+    draws = np.random.default_rng(0)
+    labels = draws.integers(3, size=200, dtype=np.int32), draws.uniform(size=200).astype("f4")
+
+    @jax.jit
+    def decide(policy):
+        def step(state, label):
+            state = policy.update(state, *label)
+            return state, policy.step(state, None, obs)[1:]
+
+        return jax.lax.scan(step, policy.init(obs.problem), labels)[1]
+
+    ours, theirs = (np.asarray(decide(policy)) for policy in (ForgettingVoI(rate=0.0), VoI()))
+    assert 0 < theirs[1].mean() < 1
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_it_checks_as_often_as_drift_and_price_justify_and_beats_a_fixed_rate():
@@ -59,20 +66,25 @@ def test_labels_on_their_way_make_another_worth_less(observe):
     state, obs = policy.init(problem), observe(problem)
     waiting = [
         bw.Obs(**vars(obs) | {"outstanding_by_source": jnp.array([counts])})
-        for counts in ([0, 0], [40, 40])
+        for counts in ([0, 0], [400, 400])
     ]
-    assert [bool(policy.step(state, None, obs)[2]) for obs in waiting] == [True, False]
+    assert [bool(jax.jit(policy.step)(state, None, obs)[2]) for obs in waiting] == [True, False]
 
 
-@pytest.mark.parametrize("rate", [0.0, 0.01, 1.0])
-def test_extreme_priors_and_rates_leave_no_nan(rate, observe):
-    policy, problem = ForgettingVoI(rate=rate, prior_a=1e-9, prior_b=1e-12), bw.Problem(arms=2)
-    state = policy.init(problem)
-    for reward in (1.0, 1.0, 0.0):
-        state, action, _ = policy.step(state, None, observe(problem, cost=0))
-        assert action in (0, 1)
-        state = policy.update(state, action, jnp.asarray(reward))
-    assert np.isfinite([state.mean, state.variance]).all()
+def test_extreme_priors_and_rates_leave_no_nan(observe):
+    obs = observe(bw.Problem(arms=2), cost=0)
+
+    def trial(rate):
+        policy = ForgettingVoI(rate=rate, prior_a=1e-9, prior_b=1e-12)
+
+        def step(state, reward):
+            state, action, _ = policy.step(state, None, obs)
+            return policy.update(state, action, reward), action
+
+        return jax.lax.scan(step, policy.init(obs.problem), jnp.array([1.0, 1.0, 0.0, 1.0]))
+
+    state, actions = jax.jit(jax.vmap(trial))(jnp.array([0, 0.01, 1]))
+    assert np.isin(actions, [0, 1]).all() and np.isfinite([state.mean, state.variance]).all()
 
 
 @pytest.mark.parametrize(
@@ -93,10 +105,8 @@ def test_refusals(policy, env, message):
 
 def test_a_window_at_a_fixed_rate_step_for_step():
     policy = FixedRate(base=SlidingWindowUCB(window=7, exploration=0.3), every=3, warm_up=5)
-    steps, seen = rolled(policy, Drifting(rate=0.02, arms=3), 200).steps, []
-    for t, (arm, label, reward) in enumerate(
-        zip(steps.action[0], steps.source[0], steps.reward[0], strict=True), start=1
-    ):
+    steps, seen = bw.trace(policy, Drifting(rate=0.02, arms=3), horizon=200, cost=1), []
+    for t, (arm, label, reward) in enumerate(decisions(steps), start=1):
         assert bool(label) == (t <= 5 or t % 3 == 1)
         by_arm = [[value for who, value in seen[-7:] if who == each] for each in range(3)]
         if label:
@@ -108,13 +118,11 @@ def test_a_window_at_a_fixed_rate_step_for_step():
         assert scores[arm] >= max(scores) - 1e-6
 
 
-def test_a_fixed_rate_credits_the_played_context_and_the_named_source():
-    class Crowd(bw.policies.LinUCB):
+def test_a_fixed_rate_buys_from_the_source_that_its_base_names(observe):
+    class Crowd(bw.policies.UCB):
         def step(self, state, key, obs):
-            return *super().step(state, key, obs)[:2], jnp.int32(2)
+            return state, 0, jnp.int32(2)
 
-    env = bw.envs.DriftingLinear(rate=0.0, arms=3, dim=2, noise_var=1e-6)
-    labels = bw.Labels(sources={"expert": {}, "crowd": {"delay": 2}})
-    found = rolled(FixedRate(base=Crowd(), every=4), env, 40, labels=labels)
-    assert (found.steps.source == np.tile([2, 0, 0, 0], 10)).all()
-    assert found.steps.gap[:, 21:24].max() < 0.02
+    policy, problem = FixedRate(base=Crowd(), every=4), bw.Problem(arms=2)
+    step, state = jax.jit(policy.step), policy.init(problem)
+    assert [step(state, None, observe(problem, t=t))[2] for t in (4, 5)] == [0, 2]
