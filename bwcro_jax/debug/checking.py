@@ -26,6 +26,7 @@ _SAMPLE_ENVS = (
     envs.TwoArmed(gap=0.4),
     envs.Linear(arms=3, dim=2),
     envs.OneArmed(mean=0.8),
+    envs.Drifting(rate=0.01),
     envs.Classification(table={"size": [1.0, 8.0, 2.0, 9.0], "class": ["a", "b", "a", "b"]}),
 )
 _TIED_TRIALS, _TIED_STEPS = 32, 8

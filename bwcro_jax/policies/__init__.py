@@ -10,8 +10,8 @@ from bwcro_jax.policies.k_armed.forgetting_voi import ForgettingVoI
 from bwcro_jax.policies.k_armed.mcch import MCCH
 from bwcro_jax.policies.k_armed.one_armed_wiw import OneArmedWiW
 from bwcro_jax.policies.k_armed.paired_voi import PairedVoI
-from bwcro_jax.policies.k_armed.successive_halving import SuccessiveHalving
 from bwcro_jax.policies.k_armed.sliding_window_ucb import SlidingWindowUCB
+from bwcro_jax.policies.k_armed.successive_halving import SuccessiveHalving
 from bwcro_jax.policies.k_armed.thompson import Thompson
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.k_armed.ucb_until_separated import UCBUntilSeparated
@@ -79,8 +79,8 @@ __all__ = [
     "PairUntilSeparated",
     "PairedVoI",
     "Skyline",
-    "SuccessiveHalving",
     "SlidingWindowUCB",
+    "SuccessiveHalving",
     "Thompson",
     "UCBUntilSeparated",
     "VoI",
