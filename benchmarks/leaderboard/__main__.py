@@ -6,7 +6,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.leaderboard import conditions, contextual, k_armed, misled, optimum, real_labels
+from benchmarks.leaderboard import (
+    conditions,
+    contextual,
+    drift,
+    k_armed,
+    misled,
+    optimum,
+    real_labels,
+)
 from benchmarks.leaderboard.page import Section, paragraphs, table
 from bwcro_jax.atomic import write_atomically
 
@@ -32,6 +40,7 @@ def main() -> None:
         real_labels.two_sources,
         real_labels.late_linear_labels,
         conditions.what_each_costs,
+        drift.changing_means,
         misled.where_ours_lose,
     ]
     if arguments.only:

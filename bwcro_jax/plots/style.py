@@ -32,6 +32,9 @@ _FAMILIES = {
     ("bamcp",): ("#999933", "p"),
     ("thompson", "lin_thompson"): ("#44aa99", "h"),
     ("logistic",): ("#117733", "d"),
+    ("forgetting_voi",): ("#661100", "P"),
+    ("sliding_window_ucb",): ("#444444", "v"),
+    ("fixed_rate",): ("#997700", "s"),
     ("bayes_optimal", "skyline"): ("#000000", "*"),
 }
 _LOOKS = {kind: look for kinds, look in _FAMILIES.items() for kind in kinds}
