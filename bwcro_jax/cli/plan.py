@@ -5,19 +5,12 @@ from typing import Annotated
 
 import typer
 
+from bwcro_jax.cli import terms
 from bwcro_jax.errors import InputError
 
 app = typer.Typer()
 
 _OWN_PLOT = Path("bwcro-plan.png")
-
-
-def _counts(text: str) -> tuple[int, int]:
-    try:
-        successes, labels = map(int, text.split("/"))
-    except ValueError:
-        raise InputError(f"--pilot {text}: should be SUCCESSES/LABELS, such as 12/400") from None
-    return successes, labels
 
 
 def _check_plot(path: Path, overwrite: bool) -> None:
@@ -34,30 +27,87 @@ def plan(
     horizon: Annotated[float, typer.Option(metavar="N", help="Decisions still to be made.")],
     label_cost: Annotated[float, typer.Option(help="The price of one label.")],
     reward_value: Annotated[
-        float, typer.Option(help="What one success is worth, in the same currency.")
+        float, typer.Option(help="What a success, or a unit of reward, is worth in that currency.")
     ] = 1.0,
     arms: Annotated[int | None, typer.Option(help="Options to choose among.")] = None,
     rate: Annotated[
         float | None, typer.Option(help="A typical arm's success rate, such as 0.025.")
     ] = None,
     spread: Annotated[
-        float | None, typer.Option(help="The standard deviation of arms' rates, such as 0.01.")
+        float | None, typer.Option(help="The standard deviation of arms' rates or means.")
     ] = None,
     prior: Annotated[
         tuple[float, float] | None,
         typer.Option(metavar="A B", help="A Beta prior, in place of --rate and --spread."),
     ] = None,
+    mean: Annotated[
+        float | None, typer.Option(help="For real rewards: a typical arm's mean.")
+    ] = None,
+    reward_sd: Annotated[
+        float | None, typer.Option(help="For real rewards: the standard deviation of one.")
+    ] = None,
     pilot: Annotated[
         list[str] | None,
-        typer.Option(metavar="SUCCESSES/LABELS", help="Counts so far. Give it once for each arm."),
+        typer.Option(
+            metavar="[SOURCE=]SUCCESSES/LABELS",
+            help="Counts so far, or for real rewards their total. Give it once for each arm.",
+        ),
+    ] = None,
+    pilot_table: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Ratings so far, which can stand in for a prior."),
+    ] = None,
+    pilot_source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The source that gave the pilot.")
+    ] = None,
+    delay: Annotated[
+        float | None, typer.Option(metavar="N", help="Decisions that pass before a label arrives.")
+    ] = None,
+    delay_law: Annotated[
+        str | None, typer.Option(help="fixed; or uniform or geometric, with --delay as the mean.")
+    ] = None,
+    rounds: Annotated[int | None, typer.Option(help="The most orders still to be placed.")] = None,
+    flip: Annotated[
+        float | None, typer.Option(help="The chance that a 0/1 label is wrong.")
+    ] = None,
+    noise_var: Annotated[
+        float | None, typer.Option(help="The variance of a real-valued label's error.")
+    ] = None,
+    lost: Annotated[
+        float | None, typer.Option(help="The chance that a paid label never arrives.")
+    ] = None,
+    prices: Annotated[
+        str | None, typer.Option(metavar="1,3,...", help="Each arm's multiple of --label-cost.")
+    ] = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:KEY=VALUE,...",
+            help="A seller, such as crowd:price=0.1,flip=0.25,delay=50. Give it once for each.",
+        ),
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A TOML file with these terms as its [labels] table."),
     ] = None,
     plot: Annotated[Path, typer.Option(metavar="FILE", help="Where the plot goes.")] = _OWN_PLOT,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the plot.")] = False,
     trials: Annotated[int | None, typer.Option(help="Simulated runs.")] = None,
     seed: int = 0,
 ) -> None:
-    """Say how many labels to buy, with which policy, and what they should earn."""
-    counts = [_counts(text) for text in pilot] if pilot else None
+    """Say how many labels to order and from whom, when to stop, and what they should earn."""
+    real = (mean, reward_sd, pilot_table) != (None, None, None)
+    counts = terms.pilot_of(pilot, pilot_source, real) if pilot else None
+    options = {
+        "delay": delay,
+        "delay_law": delay_law,
+        "rounds": rounds,
+        "flip": flip,
+        "noise_var": noise_var,
+        "lost": lost,
+        "prices": None if prices is None else terms.numbers("--prices", prices),
+    }
+    offered = terms.labels_of(labels, options, source or ())
     _check_plot(plot, overwrite)
 
     from matplotlib.figure import Figure
@@ -74,7 +124,12 @@ def plan(
         rate=rate,
         spread=spread,
         prior=prior,
+        mean=mean,
+        reward_sd=reward_sd,
         pilot=counts,
+        pilot_table=pilot_table,
+        pilot_source=pilot_source,
+        labels=offered,
         trials=trials,
         seed=seed,
     )

@@ -5,9 +5,13 @@ from typing import Annotated
 
 from annotated_types import Interval
 
+from bwcro_jax.core import InputError
 from bwcro_jax.planning.advice import Plan
-from bwcro_jax.planning.question import ask
-from bwcro_jax.planning.simulation import affordable_trials, simulate
+from bwcro_jax.planning.pilot import PilotLike, TableLike, read_counts, read_ratings
+from bwcro_jax.planning.prior import BetaPrior, Stated, prior_of
+from bwcro_jax.planning.question import ask, belief_of, checked_labels, sellers_of
+from bwcro_jax.planning.simulation import Simulator, affordable_trials, simulate
+from bwcro_jax.spec.components import LabelsLike
 from bwcro_jax.spec.values import checked_scalar
 
 __all__ = ["plan"]
@@ -24,19 +28,32 @@ def plan(
     rate: float | None = None,
     spread: float | None = None,
     prior: Sequence[float] | None = None,
-    pilot: Sequence[Sequence[float]] | None = None,
+    mean: float | None = None,
+    reward_sd: float | None = None,
+    pilot: PilotLike | None = None,
+    pilot_table: TableLike | None = None,
+    pilot_source: str | None = None,
+    labels: LabelsLike | None = None,
     trials: int | None = None,
     seed: int = 0,
 ) -> Plan:
-    """Simulate ways of labelling arms that succeed or fail, and recommend one.
+    """Simulate ways of buying labels, and say what to order now, when to stop and what it gains.
 
     Args:
         horizon: how many decisions are still to be made.
-        label_cost, reward_value: the price of a label and the worth of a success, in one currency.
-        arms: how many there are, unless `pilot` says so.
+        label_cost, reward_value: the price of a label and the worth of a success, or of one unit
+            of a real reward, in one currency.
+        arms: how many there are, unless a pilot says so.
         rate, spread: the mean and standard deviation of an arm's success rate, before any pilot.
         prior: the same belief as Beta parameters (a, b). The default is uniform, (1, 1).
-        pilot: (successes, labels) so far, for each arm.
+        mean, reward_sd: for real rewards, a typical arm's mean, about which arms differ by
+            `spread`, and the standard deviation of one reward.
+        pilot: (successes or total reward, labels) so far for each arm; or such lists by source.
+        pilot_table: ratings so far, as a file, a DataFrame or an `envs.Scores`. Its candidates are
+            the arms, and it stands in for a prior that is not given.
+        pilot_source: the source that gave the pilot, if there are several.
+        labels: delay, rounds, errors, losses and sources, as in `run`. Their prices multiply
+            `label_cost`.
         trials: simulated runs; by default as many as take a few seconds.
 
     >>> import bwcro_jax as bw
@@ -44,7 +61,16 @@ def plan(
     >>> advice.way, advice.labels, round(advice.gain_over_everything)
     ('nothing', 0.0, 2000)
     """
-    question = ask(arms, horizon, label_cost, reward_value, prior, rate, spread, pilot)
-    affordable = affordable_trials(question.arms * question.most_labels)
-    runs = checked_scalar("trials", trials, _Trials) or affordable
-    return Plan(question, runs, simulate(question, runs, seed))
+    terms = checked_labels(labels)
+    sellers = sellers_of(terms)
+    if pilot_source is not None and pilot is None and pilot_table is None:
+        raise InputError("pilot_source says who gave a pilot, and there is none")
+    ratings = None if pilot_table is None else read_ratings(pilot_table, pilot_source, sellers)
+    before = prior_of(Stated(prior, rate, spread, mean, reward_sd), ratings)
+    counts = read_counts(pilot, pilot_source, sellers, binary=isinstance(before, BetaPrior))
+    believed = belief_of(arms, before, [ratings.counts, *counts] if ratings else counts)
+    names = ratings.names if ratings else ()
+    question = ask(horizon, label_cost, reward_value, believed, terms, names)
+    affordable = affordable_trials(question.arms * question.busy_steps)
+    simulator = Simulator(question, checked_scalar("trials", trials, _Trials) or affordable, seed)
+    return Plan(simulator, simulate(simulator))

@@ -3,36 +3,50 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
-from annotated_types import Interval, Len
+from annotated_types import Interval
 
-from bwcro_jax.core import InputError, NonNegative, Positive, Problem
+from bwcro_jax.core import InputError, Labels, Positive, Source
+from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_MAGNITUDE, MIN_POSITIVE
-from bwcro_jax.policies import VoI
+from bwcro_jax.planning.belief import Belief, Keys
+from bwcro_jax.planning.pilot import MAX_ARMS, Counts, Sellers
+from bwcro_jax.planning.prior import Prior
+from bwcro_jax.spec.axes import without_axes
+from bwcro_jax.spec.cell import check_labels
+from bwcro_jax.spec.components import LabelsLike, build
 from bwcro_jax.spec.keys import Horizon
 from bwcro_jax.spec.values import checked_scalar
 
-MAX_ARMS = 200
-# Arms times the longest run of labels, which is simulated one step at a time.
+# Arms times the longest run of labels and waiting, which is simulated one step at a time.
 MAX_WORK = 5_000_000
+MAX_SOURCES = 8
+_WAITS = 4  # about how many deliveries a long run waits for
 
 _Arms = Annotated[int, Interval(ge=2, le=MAX_ARMS)]
-_Rate = Annotated[Positive, Interval(lt=1)]
-_Prior = Annotated[list[Positive], Len(2, 2)]
-_Pilot = Annotated[list[Annotated[list[NonNegative], Len(2, 2)]], Len(0, MAX_ARMS)]
+
+
+def sellers_of(labels: Labels | None) -> Sellers:
+    labels = labels or Labels()
+    return dict(zip(labels.sources or [""], labels.sellers, strict=True))
 
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`belief` holds the prior and the pilot, as the keys that a Bayesian policy takes."""
+    """`names` are the arms', if a pilot table gave them."""
 
-    arms: int
     horizon: int
     label_cost: float
     reward_value: float
-    belief: dict[str, Any]
+    believed: Belief
+    labels: Labels | None = None
+    names: tuple[str, ...] = ()
+
+    @property
+    def arms(self) -> int:
+        return self.believed.arms
 
     @property
     def cost(self) -> float:
@@ -40,88 +54,98 @@ class Question:
         return self.label_cost / self.reward_value
 
     @property
-    def posterior(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each arm's Beta parameters after the pilot."""
-        total, weight = VoI(**self.belief).evidence(Problem(arms=self.arms), np)
-        return total, weight - total
+    def sellers(self) -> Sellers:
+        return sellers_of(self.labels)
 
     @property
-    def most_labels(self) -> int:
-        """Roughly the longest run of labels that could pay."""
-        a, b = self.posterior
-        deviation = np.max(np.sqrt(a * b) / (a + b))
-        paying = self.arms ** (1 / 3) * (self.horizon * deviation / self.cost) ** (2 / 3)
-        return min(self.horizon, math.ceil(paying))
+    def belief(self) -> Keys:
+        """The prior and the pilot, as the keys that `voi` takes."""
+        return self.believed.keys(next(iter(self.sellers.values())))
+
+    @property
+    def prices(self) -> np.ndarray:
+        """`[sources, arms]`, in money."""
+        ones = np.ones(self.arms)
+        rows = [s.price * (ones if s.prices is None else s.prices) for s in self.sellers.values()]
+        return self.label_cost * np.array(rows)
+
+    def most_labels(self, seller: Source) -> int:
+        """Roughly the longest run of this seller's labels that could pay."""
+        cost = self.cost * seller.price * (1 if seller.prices is None else np.mean(seller.prices))
+        worth = self.believed.quality(seller) * (1 - (seller.lost or 0))
+        deviation = np.max(np.sqrt(self.believed.reward_var / worth))
+        stakes = self.horizon * deviation / max(cost, MIN_POSITIVE)
+        return min(self.horizon, math.ceil(self.arms ** (1 / 3) * stakes ** (2 / 3)))
+
+    @property
+    def busy_steps(self) -> int:
+        """Roughly how long a run could go on buying labels and waiting for them."""
+        spans = (self.most_labels(s) + _WAITS * (s.delay or 0) for s in self.sellers.values())
+        return min(self.horizon, max(spans))
 
 
-def _beta_prior(prior: Any, rate: Any, spread: Any) -> Sequence[float]:
-    if rate is None and spread is None:
-        return (1.0, 1.0) if prior is None else checked_scalar("prior", prior, _Prior)
-    if prior is not None:
-        raise InputError("give either prior, or rate and spread, not both")
-    if rate is None or spread is None:
-        raise InputError("give rate and spread together, such as 0.025 and 0.01 for 2.5% ± 1%")
-    rate, spread = checked_scalar("rate", rate, _Rate), checked_scalar("spread", spread, Positive)
-    widest = math.sqrt(rate * (1 - rate))
-    if not 1e-4 * widest <= spread <= 0.999 * widest:
+def checked_labels(given: LabelsLike | None) -> Labels | None:
+    if given is None:
+        return None
+    with naming("labels"):
+        labels = without_axes(build(given, Labels))
+        if len(labels.sources or ()) > MAX_SOURCES:
+            raise InputError(f"a plan takes at most {MAX_SOURCES} sources")
+    return labels
+
+
+def _counted_arms(arms: int | None, pilot: Sequence[Counts]) -> int:
+    arms, piloted = checked_scalar("arms", arms, _Arms | None), [len(c.labels) for c in pilot]
+    if len(set(piloted)) > 1:
         raise InputError(
-            f"spread = {spread:g}: at a rate of {rate:g} it should be between "
-            f"{1e-4 * widest:.2g} and {0.999 * widest:.3g}"
+            f"the parts of the pilot have {' and '.join(map(str, piloted))} arms; "
+            "give an untried arm 0 of 0 labels"
         )
-    weight = (widest / spread) ** 2 - 1
-    return rate * weight, (1 - rate) * weight
+    if piloted and arms not in (None, piloted[0]):
+        raise InputError(
+            f"arms = {arms}, but the pilot has {piloted[0]}; give an untried arm 0 of 0 labels"
+        )
+    if arms is None and not piloted:
+        raise InputError("give the number of arms, or a pilot's counts for each")
+    return arms or piloted[0]
 
 
-def _pilot_keys(pilot: Any) -> dict[str, list[float]]:
-    counts = checked_scalar("pilot", pilot, _Pilot)
-    if len(counts) < 2:
-        raise InputError("pilot: give counts for each arm, of at least two")
-    for arm, (successes, labels) in enumerate(counts):
-        if successes > labels:
-            raise InputError(
-                f"pilot: arm {arm} has {successes:g} successes in {labels:g} labels; "
-                "successes come first"
-            )
-    return {"pilot_labels": [n for _, n in counts], "pilot_rewards": [s for s, _ in counts]}
+def belief_of(arms: int | None, prior: Prior, pilot: Sequence[Counts]) -> Belief:
+    return Belief(_counted_arms(arms, pilot), prior, pilot)
+
+
+def _check_size(question: Question) -> None:
+    arms, steps = question.arms, question.busy_steps
+    if arms * steps <= MAX_WORK:
+        return
+    cheap = arms * max(map(question.most_labels, question.sellers.values())) > MAX_WORK
+    cause = "labels this cheap could pay" if cheap else "with this delay, labelling could go on"
+    raise InputError(
+        f"{cause} for up to {steps:,} steps, past the limit of {MAX_WORK // arms:,} for {arms} "
+        "arms; plan a shorter horizon, or sweep voi"
+    )
 
 
 def ask(
-    arms: Any,
-    horizon: Any,
-    label_cost: Any,
-    reward_value: Any,
-    prior: Any,
-    rate: Any,
-    spread: Any,
-    pilot: Any,
+    horizon: int,
+    label_cost: float,
+    reward_value: float,
+    believed: Belief,
+    labels: Labels | None,
+    names: tuple[str, ...],
 ) -> Question:
-    a, b = _beta_prior(prior, rate, spread)
-    belief: dict[str, Any] = {"prior_a": a, "prior_b": b}
-    arms = checked_scalar("arms", arms, _Arms | None)
-    if pilot is not None:
-        belief |= _pilot_keys(pilot)
-        piloted = len(belief["pilot_labels"])
-        if arms not in (None, piloted):
-            raise InputError(
-                f"arms = {arms}, but the pilot has {piloted}; give an untried arm 0 of 0 labels"
-            )
-        arms = piloted
-    if arms is None:
-        raise InputError("give the number of arms, or a pilot's counts for each")
     question = Question(
-        arms,
         checked_scalar("horizon", horizon, Horizon),
         checked_scalar("label_cost", label_cost, Positive),
         checked_scalar("reward_value", reward_value, Positive),
-        belief,
+        believed,
+        labels,
+        names,
     )
     if not MIN_POSITIVE <= question.cost <= MAX_MAGNITUDE:
         raise InputError(
             f"label_cost and reward_value differ by more than the limit of {MAX_MAGNITUDE:g} times"
         )
-    if arms * question.most_labels > MAX_WORK:
-        raise InputError(
-            f"labels this cheap could pay for up to {question.most_labels:,} steps, past the limit "
-            f"of {MAX_WORK // arms:,} for {arms} arms; plan a shorter horizon, or sweep voi"
-        )
+    check_labels(labels, believed.env.problem())
+    _check_size(question)
     return question

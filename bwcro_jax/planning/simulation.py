@@ -1,23 +1,21 @@
 """Runs each way of labelling on arms drawn from the user's belief."""
 
+import dataclasses
 import math
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jax import Array
 
-from bwcro_jax.core import Count, Obs, Policy, Problem
-from bwcro_jax.envs.k_armed import FixedMeans
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.planning.batch import Batch
 from bwcro_jax.planning.question import Question
 from bwcro_jax.policies import VoI
-from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
-from bwcro_jax.policies.numerics.arm_stats import ArmStats
 from bwcro_jax.stats.intervals import mean_interval
 from bwcro_jax.sweep.run import run
+
+Row = dict[str, str | float]
 
 # Telling voi other prices traces what fewer or more labels would earn.
 _THRIFTS = [64.0, 16.0, 4.0, 2.0, 1.0, 1 / 2, 1 / 4, 1 / 16]
@@ -28,90 +26,117 @@ _TRIALS = (256, 20_000)
 _LONGEST_FOLLOWED = 200_000
 
 
-class Believed(FixedMeans):
-    """Each trial draws arm i's Bernoulli mean from Beta(a[i], b[i])."""
-
-    a: np.ndarray
-    b: np.ndarray
-
-    def problem(self) -> Problem:
-        return Problem(arms=len(self.a))
-
-    def init(self, key: Array, cost: Array, horizon: Array) -> Array:
-        return jax.random.beta(key, self.a, self.b)
-
-
-class Batch(BayesianPolicy):
-    """Label every arm `each` times, in turn, and then play the best: a classical A/B test."""
-
-    each: Count
-
-    def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
-        fewest = jnp.min(state.count)
-        label = fewest < self.each
-        action = jnp.where(label, obs.argmax(state.count == fewest), self.greedy(state, obs))
-        return state, action, label
-
-
-def _batch_sizes(question: Question) -> list[int]:
-    most = question.most_labels // question.arms
-    sizes = np.geomspace(max(most / 300, 1), max(most, 4), _BATCH_SIZES).round().astype(int)
-    return [0, *np.unique(sizes[sizes * question.arms <= question.horizon]).tolist()]
-
-
 def affordable_trials(work: float) -> int:
     """As many as run in a few seconds, when each takes up to `work` steps times arms."""
     return int(np.clip(_WORK / work // 128 * 128, *_TRIALS))
 
 
-def simulate(question: Question, trials: int, seed: int) -> pd.DataFrame:
-    """One row for each way of labelling. See `Plan.table`."""
-    belief, arms, horizon = question.belief, question.arms, question.horizon
-    a, b = question.posterior
+@dataclasses.dataclass(frozen=True)
+class Simulator:
+    """Every way that it runs faces the same arms and draws."""
 
-    def sweep(policy: Policy[Any], horizon: int, trials: int) -> xr.Dataset:
+    question: Question
+    trials: int
+    seed: int
+
+    def run(self, policy: VoI, **keys: object) -> xr.Dataset:
+        """`keys` are given to the policy, with the belief. A list is an axis."""
+        question = self.question
         return run(
-            env=Believed(a=a, b=b),
-            policies=policy,
-            horizon=horizon,
+            env=question.believed.env,
+            policies=with_fields(policy, **question.belief, **keys),
+            horizon=question.horizon,
             cost=question.cost,
-            trials=trials,
-            seed=seed,
+            labels=question.labels,
+            trials=self.trials,
+            seed=self.seed,
+            # A late label shifts the steps on which the next ones are bought, but not their draws.
+            pairing="step" if question.labels is None else "arm",
             curve_points=1,
             progress=False,
         ).isel(policy=0, drop=True)
 
-    sizes: Any = _batch_sizes(question)
-    thrifts: Any = _THRIFTS
-    batches = sweep(Batch(each=sizes, **belief), horizon, trials)
-    adaptive = sweep(VoI(thrift=thrifts, **belief), horizon, trials)
-    # voi at its best with free labels, charged for one on every step. Mistakes after `followed`
-    # steps are left out, which can only flatter it.
-    followed = min(horizon, _LONGEST_FOLLOWED // arms)
-    free = sweep(
-        VoI(thrift=0.0, **belief), followed, min(trials, affordable_trials(arms * followed / 4))
-    )
-    unlabelled = batches.regret.sel(each=0, drop=True)
+    def asking(self, **changes: object) -> "Simulator":
+        return dataclasses.replace(self, question=dataclasses.replace(self.question, **changes))  # type: ignore[arg-type]
 
-    def money(name: str, rewards: xr.DataArray) -> dict[str, float]:
-        found = mean_interval(question.reward_value * rewards, 0.95)
+    def money(self, name: str, rewards: xr.DataArray) -> dict[str, float]:
+        """The mean over trials, and half of its 95% interval."""
+        found = mean_interval(self.question.reward_value * rewards, 0.95)
         return {name: float(found["mean"]), f"{name}_margin": float(found["high"] - found["mean"])}
 
-    def row(way: str, setting: float, outcome: xr.Dataset) -> dict[str, Any]:
-        low, high = np.quantile(outcome.labels, [0.05, 0.95], method="nearest")
-        labels = {"labels": float(outcome.labels.mean()), "labels_low": low, "labels_high": high}
-        gain = money("gain", unlabelled - outcome.regret)
-        return {"way": way, "setting": setting} | labels | gain | money("loss", outcome.regret)
 
-    rows = [row("batch" if n else "nothing", n, batches.sel(each=n)) for n in sizes]
-    rows += [row("voi", thrift, adaptive.sel(thrift=thrift)) for thrift in thrifts]
+class Simulated(NamedTuple):
+    """`Plan.table`, and the trials of buying nothing and of `voi` at the true price."""
+
+    table: pd.DataFrame
+    unlabelled: xr.Dataset
+    adaptive: xr.Dataset
+
+
+def _batch_sizes(question: Question, most_labels: int) -> list[int]:
+    most = most_labels // question.arms
+    sizes = np.geomspace(max(most / 300, 1), max(most, 4), _BATCH_SIZES).round().astype(int)
+    return [0, *np.unique(sizes[sizes * question.arms <= question.horizon]).tolist()]
+
+
+def _loss_of_everything(simulator: Simulator) -> dict[str, float]:
+    """voi at its best with free labels, charged for one on every step.
+
+    Mistakes after the steps that are followed are left out, which can only flatter it. Under
+    `[labels]` none are followed, and each label is the cheapest on offer.
+    """
+    question = simulator.question
+    if question.labels is not None:
+        return {"loss": question.horizon * question.prices.min(), "loss_margin": 0.0}
+    followed = min(question.horizon, _LONGEST_FOLLOWED // question.arms)
+    trials = min(simulator.trials, affordable_trials(question.arms * followed / 4))
+    free = dataclasses.replace(simulator.asking(horizon=followed), trials=trials).run(VoI(thrift=0))
+    bill = question.horizon * question.cost
+    return simulator.money("loss", free.action_regret.astype(float) + bill)
+
+
+def simulate(simulator: Simulator) -> Simulated:
+    question, horizon = simulator.question, simulator.question.horizon
+    batches = {
+        name: simulator.run(
+            Batch(each=0, seller=position), each=_batch_sizes(question, question.most_labels(seller))
+        )
+        for position, (name, seller) in enumerate(question.sellers.items(), 1)
+    }
+    adaptive = simulator.run(VoI(), thrift=_THRIFTS)
+    unlabelled = next(iter(batches.values())).sel(each=0, drop=True)
+
+    def row(way: str, setting: float, outcome: xr.Dataset, source: str = "") -> Row:
+        low, high = np.quantile(outcome.labels, [0.05, 0.95], method="nearest")
+        spent = outcome.labels * question.cost if question.labels is None else outcome.spent
+        return {
+            "way": way,
+            "setting": setting,
+            "labels": float(outcome.labels.mean()),
+            "labels_low": low,
+            "labels_high": high,
+            **simulator.money("gain", unlabelled.regret - outcome.regret),
+            **simulator.money("loss", outcome.regret),
+            "spent": question.reward_value * float(spent.mean()),
+            "source": source,
+        }
+
+    rows = [row("nothing", 0, unlabelled)]
+    for name, found in batches.items():
+        rows += [row("batch", n, found.sel(each=n), name) for n in found.each.values[1:].tolist()]
+    rows += [row("voi", thrift, adaptive.sel(thrift=thrift)) for thrift in _THRIFTS]
     # Its trials are fewer, so it is compared by its mean and not trial by trial.
-    loss = money("loss", free.action_regret.astype(float) + horizon * question.cost)
+    loss, guess = _loss_of_everything(simulator), simulator.money("loss", unlabelled.regret)
     rows.append(
-        {"way": "everything", "setting": 0}
-        | dict.fromkeys(("labels", "labels_low", "labels_high"), horizon)
-        | {"gain": rows[0]["loss"] - loss["loss"]}
-        | {"gain_margin": math.hypot(rows[0]["loss_margin"], loss["loss_margin"])}
-        | loss
+        {
+            "way": "everything",
+            "setting": 0,
+            **dict.fromkeys(("labels", "labels_low", "labels_high"), horizon),
+            "gain": guess["loss"] - loss["loss"],
+            "gain_margin": math.hypot(guess["loss_margin"], loss["loss_margin"]),
+            **loss,
+            "spent": horizon * question.prices.min(),
+            "source": "",
+        }
     )
-    return pd.DataFrame(rows)
+    return Simulated(pd.DataFrame(rows), unlabelled, adaptive.sel(thrift=1, drop=True))

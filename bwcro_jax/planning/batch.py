@@ -1,0 +1,30 @@
+"""The simplest way to buy labels, against which `voi` must earn its place."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from bwcro_jax.core import Count, Obs
+from bwcro_jax.policies import VoI
+from bwcro_jax.policies.numerics.arm_stats import ArmStats
+
+
+class Batch(VoI):
+    """Label every arm `each` times, in turn, and then play the best: a classical A/B test.
+
+    It buys from the source at the position `seller`, from 1, and holds `voi`'s beliefs.
+    """
+
+    each: Count
+    seller: Count = 1
+
+    def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
+        arms, labels = obs.problem.arms, obs.problem.labels
+        label = obs.t <= self.each * arms
+        in_turn = obs.argmax(obs.priority == arms - 1 - (obs.t - 1) % arms)
+        action = jnp.where(label, in_turn, self.greedy(state, obs))
+        if labels is not None and len(labels.sellers) > 1:
+            return state, action, jnp.where(label, self.seller, 0)
+        return state, action, label
+
+    def committed(self, state: ArmStats, obs: Obs) -> bool:
+        return True

@@ -1,0 +1,124 @@
+"""The labels that the user already has: counts for each arm, or a table of ratings."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Len
+
+from bwcro_jax.core import InputError, Source
+from bwcro_jax.data.frames import InMemory
+from bwcro_jax.data.scores import read_scores
+from bwcro_jax.envs import Scores
+from bwcro_jax.errors import naming, unknown
+from bwcro_jax.spec.values import checked_scalar
+
+MAX_ARMS = 200
+
+Pairs = Sequence[Sequence[float]]
+PilotLike = Pairs | Mapping[str, Pairs]
+Sellers = Mapping[str, Source]  # one that has no name is under ""
+TableLike = str | os.PathLike[str] | InMemory | Scores
+_Pairs = Annotated[list[Annotated[list[float], Len(2, 2)]], Len(0, MAX_ARMS)]
+
+
+class Counts(NamedTuple):
+    """What one seller has reported: `[arms]` totals and numbers of labels."""
+
+    seller: Source
+    totals: np.ndarray
+    labels: np.ndarray
+
+
+class Ratings(NamedTuple):
+    """A pilot table. `values` is `[items, arms]`, with NaN for a gap."""
+
+    seller: Source
+    values: np.ndarray
+    names: tuple[str, ...]
+
+    @property
+    def counts(self) -> Counts:
+        rated = np.sum(~np.isnan(self.values), axis=0)
+        return Counts(self.seller, np.nansum(self.values, axis=0), rated.astype(float))
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(np.isin(self.values[~np.isnan(self.values)], (0, 1)).all())
+
+    def _variance_among(self, arms: np.ndarray) -> float:
+        values = self.values[:, arms]
+        squares = np.nansum((values - np.nanmean(values, axis=0)) ** 2)
+        return float(squares / max(np.sum(self.counts.labels[arms] - 1), 1))
+
+    @property
+    def variance(self) -> float:
+        """Of a rating about its arm's mean, pooled over the arms that could still be the best."""
+        _, totals, labels = self.counts
+        means, overall = totals / labels, self._variance_among(np.arange(len(labels)))
+        errors = np.sqrt(overall * (1 / labels + 1 / labels[means.argmax()]))
+        contenders = (means >= means.max() - 3 * errors) | (means >= np.sort(means)[-2])
+        return self._variance_among(np.flatnonzero(contenders)) or overall
+
+    @property
+    def mean_and_spread(self) -> tuple[float, float]:
+        """Of the arms' means. Arms that tie by chance are not thereby known to be equal."""
+        _, totals, labels = self.counts
+        means = totals / labels
+        chance = self.variance * np.mean(1 / labels)
+        return float(means.mean()), float(np.sqrt(max(means.var(ddof=1), chance)))
+
+
+def _seller(name: str | None, sellers: Sellers) -> Source:
+    if name is None and len(sellers) > 1:
+        raise InputError(f"say who gave these labels: set pilot_source to one of {list(sellers)}")
+    if name is not None and (not isinstance(name, str) or name not in sellers):
+        raise InputError(unknown("source", name, filter(None, sellers)))
+    return next(iter(sellers.values())) if name is None else sellers[name]
+
+
+def _counts(pairs: object, seller: Source, binary: bool) -> Counts:
+    counts = checked_scalar("pilot", pairs, _Pairs)
+    if len(counts) < 2:
+        raise InputError("pilot: give counts for each arm, of at least two")
+    for arm, (total, labels) in enumerate(counts):
+        if labels < 0 or (binary and total < 0):
+            raise InputError(f"pilot: arm {arm} has a negative count, in {total:g} of {labels:g}")
+        if binary and total > labels:
+            raise InputError(
+                f"pilot: arm {arm} has {total:g} successes in {labels:g} labels; "
+                "successes come first"
+            )
+        if total and not labels:
+            raise InputError(f"pilot: arm {arm} has a total of {total:g} from no labels")
+    return Counts(seller, *np.array(counts, float).T)
+
+
+def read_counts(
+    pilot: PilotLike | None, source: str | None, sellers: Sellers, binary: bool
+) -> list[Counts]:
+    """`source` gave the counts, unless they come by source."""
+    if pilot is None:
+        return []
+    found = []
+    for name, pairs in pilot.items() if isinstance(pilot, Mapping) else [(source, pilot)]:
+        with naming("pilot"):
+            seller = _seller(name, sellers)
+        found.append(_counts(pairs, seller, binary))
+    return found
+
+
+def read_ratings(table: TableLike, source: str | None, sellers: Sellers) -> Ratings:
+    with naming("pilot_table"):
+        seller = _seller(source, sellers)
+        if isinstance(table, str | os.PathLike):
+            table = Scores(path=str(Path(table).expanduser()))
+        elif not isinstance(table, Scores):
+            table = Scores(table=table)
+        columns = table.item_column, table.candidate_column, table.score_column
+        values, names, _ = read_scores(table.table_input(*columns), *columns)
+        if len(names) > MAX_ARMS:
+            raise InputError(f"{len(names):,} candidates are past the limit of {MAX_ARMS}")
+    return Ratings(seller, values, names)

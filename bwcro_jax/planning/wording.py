@@ -1,0 +1,124 @@
+"""The recommendation, in words."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bwcro_jax.planning.restating import arm_name, counted, money, rough, setting
+
+if TYPE_CHECKING:
+    from bwcro_jax.planning.advice import Plan
+
+
+def _from(source: str) -> str:
+    return f" from {source}" if source else ""
+
+
+def _nothing(plan: "Plan") -> list[str]:
+    means = plan.question.believed.moments[0]
+    arm = "any arm" if np.ptp(means) == 0 else arm_name(plan.question, means.argmax())
+    return [
+        f"Buy no labels, and use {arm} throughout.",
+        "No way of labelling showed a net gain larger than the simulation's error.",
+    ]
+
+
+def _batch(plan: "Plan") -> list[str]:
+    each, source = plan.choice["setting"], plan.choice["source"]
+    return [
+        f"Label each arm {each:,.0f} times, then keep to the best.",
+        f"That is {plan.labels_range[1]:,} labels{_from(source)}, costing {rough(plan.spent)}.",
+    ]
+
+
+def _order_now(plan: "Plan") -> list[str]:
+    order, prefix = plan.order, "" if plan.question.names else "arm "
+    if (total := int(order.labels.sum())) == 1:
+        return [f"Start with a label of {prefix}{order.arm[0]}{_from(order.source[0])}."]
+    lines = [
+        f"Order {total:,} labels now, costing {rough(order.cost.sum())}: one for each of the next "
+        f"{total:,} decisions."
+    ]
+    for source, rows in order.groupby("source", sort=False):
+        pairs = zip(rows.labels, rows.arm, strict=True)
+        listed = ", ".join(f"{labels:,} of {prefix}{arm}" for labels, arm in pairs)
+        lines.append(f"  {source}: {listed}" if source else f"  {listed}")
+    return lines
+
+
+def _adaptive(plan: "Plan") -> list[str]:
+    labels, (low, high) = plan.question.labels, plan.labels_range
+    shares = [f"{rough(n)}{_from(name)}" for name, n in plan.labels_by_source.items()]
+    expected = (
+        f"Expect about {rough(plan.labels)} labels{' in all' * (labels is not None)}"
+        f"{' (' + ', '.join(shares) + ')' if len(shares) > 1 else ''}, costing "
+        f"{rough(plan.spent)}; 9 runs in 10 buy between {low:,} and {high:,}."
+    )
+    if labels is None or not labels.in_use & {"delay", "rounds"}:
+        rule = "it buys labels one at a time while they pay, then keeps to the best arm."
+        return [f"Use the voi policy: {rule}", expected, *_order_now(plan)]
+    if labels.rounds == 1:
+        return [*_order_now(plan), "When they are in, keep to the arm that then looks best."]
+    return [
+        *_order_now(plan),
+        "While you wait, use the arm that looks best. Then plan again with the counts, or let the "
+        "voi policy place the later orders.",
+        expected,
+    ]
+
+
+def _stopping(plan: "Plan") -> list[str]:
+    real, lines = plan.question.believed.is_real, []
+    for row in plan.stop_at.to_dict("records"):
+        lead = rough(row["lead"], 2) if real else f"{rough(100 * row['lead'], 2)} points"
+        labels = counted(row["labels_an_arm"], "label") + _from(row["source"])
+        lines.append(f"  {lead if row['lead'] else 'any amount'}, after {labels} of each")
+    score = "average" if real else "share of successes"
+    heading = f"Stop when the leader's {score} is ahead of every other arm's by about:"
+    return [heading, *lines] if lines else []
+
+
+def _gains(plan: "Plan") -> list[str]:
+    choice, batch, labels = plan.choice, plan.best("batch"), plan.question.labels
+    gains = {"nothing": money(plan.gain_over_nothing, choice["gain_margin"])}
+    if labels is None:
+        margin = math.hypot(plan.table.loss_margin.iloc[-1], choice["loss_margin"])
+        gains["everything"] = money(plan.gain_over_everything, margin)
+    lines = [f"Expected net gain over labelling {way}: {gain}" for way, gain in gains.items()]
+    if plan.way != "voi" or (labels is not None and labels.rounds == 1):
+        return lines
+    if batch and batch["gain"] > batch["gain_margin"]:
+        size = (
+            f"about {batch['setting']:,.0f} an arm{_from(batch['source'])} "
+            f"({batch['labels']:,.0f} in all), for a net gain of "
+            f"{money(batch['gain'], batch['gain_margin'])} over labelling nothing"
+        )
+    else:
+        size = "none: no size showed a gain"
+    return [*lines, f"If labels must be ordered in one batch, order {size}."]
+
+
+def _other_terms(plan: "Plan") -> list[str]:
+    lines = [
+        f"  {row['source']}{' with ' * bool(row['source'])}{row['change']}: "
+        + money(row["worth"], row["worth_margin"])
+        for row in plan.what_if.to_dict("records")
+    ]
+    return ["What other terms would add to that gain, at the same prices:", *lines] if lines else []
+
+
+def _wrapped(line: str) -> str:
+    indent = "    " if line.startswith(" ") else ""
+    return textwrap.fill(line, 100, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def described(plan: "Plan") -> str:
+    advice = {"nothing": _nothing, "batch": _batch, "voi": _adaptive}[plan.way](plan)
+    basis = (
+        f"Gains are averages over {plan.trials:,} simulated runs drawn from that belief, ± a 95% "
+        "interval. A single run can gain far more, or lose."
+    )
+    parts = setting(plan.question), advice, _stopping(plan), _gains(plan), _other_terms(plan)
+    return "\n\n".join("\n".join(map(_wrapped, lines)) for lines in (*parts, [basis]) if lines)
