@@ -1,7 +1,7 @@
 """The simplest way to buy labels, against which `voi` must earn its place."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from bwcro_jax.core import Count, Obs
 from bwcro_jax.policies import VoI
@@ -21,10 +21,23 @@ class Batch(VoI):
         arms, labels = obs.problem.arms, obs.problem.labels
         label = obs.t <= self.each * arms
         in_turn = obs.argmax(obs.priority == arms - 1 - (obs.t - 1) % arms)
-        action = jnp.where(label, in_turn, self.greedy(state, obs))
+        action = lax.cond(label, lambda: in_turn, lambda: self.greedy(state, obs))
         if labels is not None and len(labels.sellers) > 1:
             return state, action, jnp.where(label, self.seller, 0)
         return state, action, label
+
+    def committed(self, state: ArmStats, obs: Obs) -> bool:
+        return True
+
+
+class Either(Batch):
+    """`voi` where `adapts` is 1, and otherwise a batch, so that one program simulates both."""
+
+    each: Count = 0
+    adapts: Count = 0
+
+    def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
+        return lax.cond(self.adapts > 0, VoI.step, Batch.step, self, state, key, obs)
 
     def committed(self, state: ArmStats, obs: Obs) -> bool:
         return True

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bwcro_jax.core.component import with_fields
-from bwcro_jax.planning.batch import Batch
+from bwcro_jax.planning.batch import Either
 from bwcro_jax.planning.question import Question
-from bwcro_jax.policies import VoI
 from bwcro_jax.stats.intervals import mean_interval
 from bwcro_jax.sweep.run import run
 
@@ -19,6 +17,7 @@ Row = dict[str, str | float]
 
 # Telling voi other prices traces what fewer or more labels would earn.
 _THRIFTS = [64.0, 16.0, 4.0, 2.0, 1.0, 1 / 2, 1 / 4, 1 / 16]
+_FEWER_THRIFTS = [16.0, 4.0, 1.0, 1 / 4]  # under `[labels]`, where a step is far more work
 _BATCH_SIZES = 12
 _WORK = 4e7  # trials times arms times the longest run of labels
 _TRIALS = (256, 20_000)
@@ -39,12 +38,12 @@ class Simulator:
     trials: int
     seed: int
 
-    def run(self, policy: VoI, **keys: object) -> xr.Dataset:
-        """`keys` are given to the policy, with the belief. A list is an axis."""
+    def run(self, **keys: object) -> xr.Dataset:
+        """`keys` are those of `Either`, and a list is an axis."""
         question = self.question
         return run(
             env=question.believed.env,
-            policies=with_fields(policy, **question.belief, **keys),
+            policies=Either(**question.belief, **keys),  # type: ignore[arg-type]
             horizon=question.horizon,
             cost=question.cost,
             labels=question.labels,
@@ -57,7 +56,8 @@ class Simulator:
         ).isel(policy=0, drop=True)
 
     def asking(self, **changes: object) -> "Simulator":
-        return dataclasses.replace(self, question=dataclasses.replace(self.question, **changes))  # type: ignore[arg-type]
+        question = dataclasses.replace(self.question, **changes)  # type: ignore[arg-type]
+        return dataclasses.replace(self, question=question)
 
     def money(self, name: str, rewards: xr.DataArray) -> dict[str, float]:
         """The mean over trials, and half of its 95% interval."""
@@ -90,7 +90,8 @@ def _loss_of_everything(simulator: Simulator) -> dict[str, float]:
         return {"loss": question.horizon * question.prices.min(), "loss_margin": 0.0}
     followed = min(question.horizon, _LONGEST_FOLLOWED // question.arms)
     trials = min(simulator.trials, affordable_trials(question.arms * followed / 4))
-    free = dataclasses.replace(simulator.asking(horizon=followed), trials=trials).run(VoI(thrift=0))
+    shorter = dataclasses.replace(simulator.asking(horizon=followed), trials=trials)
+    free = shorter.run(adapts=1, thrift=0.0)
     bill = question.horizon * question.cost
     return simulator.money("loss", free.action_regret.astype(float) + bill)
 
@@ -99,11 +100,12 @@ def simulate(simulator: Simulator) -> Simulated:
     question, horizon = simulator.question, simulator.question.horizon
     batches = {
         name: simulator.run(
-            Batch(each=0, seller=position), each=_batch_sizes(question, question.most_labels(seller))
+            seller=position, each=_batch_sizes(question, question.most_labels(seller))
         )
         for position, (name, seller) in enumerate(question.sellers.items(), 1)
     }
-    adaptive = simulator.run(VoI(), thrift=_THRIFTS)
+    thrifts = _THRIFTS if question.labels is None else _FEWER_THRIFTS
+    adaptive = simulator.run(adapts=1, thrift=thrifts)
     unlabelled = next(iter(batches.values())).sel(each=0, drop=True)
 
     def row(way: str, setting: float, outcome: xr.Dataset, source: str = "") -> Row:
@@ -124,7 +126,7 @@ def simulate(simulator: Simulator) -> Simulated:
     rows = [row("nothing", 0, unlabelled)]
     for name, found in batches.items():
         rows += [row("batch", n, found.sel(each=n), name) for n in found.each.values[1:].tolist()]
-    rows += [row("voi", thrift, adaptive.sel(thrift=thrift)) for thrift in _THRIFTS]
+    rows += [row("voi", thrift, adaptive.sel(thrift=thrift)) for thrift in thrifts]
     # Its trials are fewer, so it is compared by its mean and not trial by trial.
     loss, guess = _loss_of_everything(simulator), simulator.money("loss", unlabelled.regret)
     rows.append(
