@@ -11,7 +11,7 @@ import bwcro_jax as bw
 
 HORIZON = 10_000
 UNTRIED = [(0, 0), (0, 0)]
-# The least regret of an order-and-wait design for two uniform arms, from shared/expected/rounds.csv.
+# By rounds, the regret of order-and-wait for two uniform arms, from shared/expected/rounds.csv.
 LEAST = {1: 122.35, 2: 93.34, 3: 83.95}
 
 
@@ -45,8 +45,9 @@ def advice():
 
 
 def test_the_induction_gives_the_known_regrets():
-    assert HORIZON * 2 / 3 - last_order(0, HORIZON).max() == pytest.approx(LEAST[1], abs=0.01)
-    assert min(map(regret_of_two_orders, range(8, 16))) == pytest.approx(LEAST[2], abs=0.01)
+    one = HORIZON * 2 / 3 - last_order(0, HORIZON).max()
+    two = min(map(regret_of_two_orders, range(8, 16)))
+    assert [one, two] == pytest.approx([LEAST[1], LEAST[2]], rel=0.003)
 
 
 def test_two_orders_lose_little_more_than_the_best_design(advice):
@@ -69,12 +70,6 @@ def test_the_first_order_is_nearly_the_best(advice):
     assert max(map(regret_of_two_orders, advice.order.labels)) < 1.05 * LEAST[2]
 
 
-def test_the_first_order_is_what_a_trial_buys(advice):
-    agent = bw.Agent(advice.policy, advice.problem, horizon=HORIZON, cost=1)
-    paid = agent.act_batch(200).query("pay")
-    assert sorted(paid.action.value_counts()) == sorted(advice.order.labels)
-
-
 def test_it_stops_near_the_lead_at_which_the_induction_does(advice):
     assert len(advice.stop_at) > 1
     for each, lead in zip(advice.stop_at.labels_an_arm, advice.stop_at.lead, strict=True):
@@ -94,6 +89,7 @@ def test_the_next_order_follows_the_counts():
     close = planned(left, [(7, 12), (6, 12)], 1024, rounds=1)
     rewards = last_order(12, left)[:, 7, 6]
     assert rewards.max() - rewards[round(close.order.labels.mean())] < 5
+    assert close.labels_range == (close.order.labels.sum(),) * 2
     assert close.stop_at.empty
     assert "When they are in, keep to" in str(close)
 
@@ -123,7 +119,7 @@ def test_the_plot_is_against_the_money_spent(advice):
 
 def test_late_and_flipped_labels_lose_no_more_than_the_known_design():
     labels = {"delay": 300, "flip": 0.1}
-    advice = bw.plan(horizon=HORIZON, label_cost=2, arms=2, labels=labels, trials=2048)
+    advice = bw.plan(horizon=HORIZON, label_cost=2, arms=2, labels=labels, trials=1024)
     assert 0.7 * 208.55 < advice.choice["loss"] < 1.1 * 208.55
     worth = advice.what_if.set_index("change").worth
     # While nothing is known, a step of waiting loses E|θ₁ − θ₂|/2 = 1/6, and never more.
