@@ -16,7 +16,7 @@ def _curves(table: pd.DataFrame, in_orders: bool) -> dict[str, tuple[str, pd.Dat
     adaptive = "as they pay (voi)" if in_orders else "one at a time (voi)"
     curves = {adaptive: ("voi", table[table.way == "voi"])}
     for source, rows in table[table.way == "batch"].groupby("source", sort=False):
-        caption = f"one batch from {source}" if source else "one batch, split evenly"
+        caption = f"one batch from {source!s}" if source else "one batch, split evenly"
         curves[literal(caption)] = ("fixed_n", rows)
     return curves
 

@@ -33,7 +33,7 @@ def _first_obs(question: Question) -> Obs:
             contexts=jnp.zeros((arms, 0)),
             priority=jnp.arange(arms)[::-1],
             problem=with_fields(question.believed.env.problem(), labels=labels),
-            outstanding_by_source=labels and jnp.zeros((len(labels.sellers), arms), jnp.int32),
+            outstanding_by_source=None if labels is None else jnp.zeros(question.prices.shape, int),
             orders_left=None if rounds is None else jnp.int32(rounds),
             order_size=None if rounds is None else jnp.int32(0),
         )
@@ -120,7 +120,7 @@ def stopping_leads(question: Question, source: str, more: np.ndarray) -> pd.Data
             t = min(2 * int(bought) + (seller.delay or 0) + 1, question.horizon)
             left = None if obs.orders_left is None else obs.orders_left - 1
             obs = with_fields(obs, t=jnp.int32(t), orders_left=left)
-            buys = np.asarray(_buys(VoI(**question.belief), obs, totals, labels))
+            buys = np.asarray(_buys(with_fields(VoI(), **question.belief), obs, totals, labels))
         if not buys[-1]:
             rows.append((each, leads[np.flatnonzero(buys)[-1] + 1] if buys.any() else 0.0))
         if not buys.any():

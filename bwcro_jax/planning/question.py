@@ -65,8 +65,8 @@ class Question:
     @property
     def prices(self) -> np.ndarray:
         """`[sources, arms]`, in money."""
-        ones = np.ones(self.arms)
-        rows = [s.price * (ones if s.prices is None else s.prices) for s in self.sellers.values()]
+        ones, sellers = np.ones(self.arms), self.sellers.values()
+        rows = [s.price * ones * (1 if s.prices is None else s.prices) for s in sellers]
         return self.label_cost * np.array(rows)
 
     def most_labels(self, seller: Source) -> int:

@@ -45,7 +45,7 @@ def _beliefs(question: Question) -> str:
     arms, which = np.arange(question.arms), f"{noun.capitalize()}s"
     if question.names and len(arms) > _MOST_LISTED:
         arms, which = np.argsort(-means)[:_MOST_LISTED], f"The {_MOST_LISTED} highest {noun}s"
-    listed = ", ".join(f"{arm_name(question, arm)} {beliefs[arm]}" for arm in arms)
+    listed = ", ".join(f"{arm_name(question, arm)} {beliefs[arm]}" for arm in arms.tolist())
     return f"{which} are believed to be: {listed}."
 
 

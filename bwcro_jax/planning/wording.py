@@ -18,7 +18,7 @@ def _from(source: str) -> str:
 
 def _nothing(plan: "Plan") -> list[str]:
     means = plan.question.believed.moments[0]
-    arm = "any arm" if np.ptp(means) == 0 else arm_name(plan.question, means.argmax())
+    arm = "any arm" if np.ptp(means) == 0 else arm_name(plan.question, int(means.argmax()))
     return [
         f"Buy no labels, and use {arm} throughout.",
         "No way of labelling showed a net gain larger than the simulation's error.",
@@ -44,7 +44,7 @@ def _order_now(plan: "Plan") -> list[str]:
     for source, rows in order.groupby("source", sort=False):
         pairs = zip(rows.labels, rows.arm, strict=True)
         listed = ", ".join(f"{labels:,} of {prefix}{arm}" for labels, arm in pairs)
-        lines.append(f"  {source}: {listed}" if source else f"  {listed}")
+        lines.append(f"  {source!s}: {listed}" if source else f"  {listed}")
     return lines
 
 
@@ -73,8 +73,8 @@ def _stopping(plan: "Plan") -> list[str]:
     real, lines = plan.question.believed.is_real, []
     for row in plan.stop_at.to_dict("records"):
         lead = rough(row["lead"], 2) if real else f"{rough(100 * row['lead'], 2)} points"
-        labels = counted(row["labels_an_arm"], "label") + _from(row["source"])
-        lines.append(f"  {lead if row['lead'] else 'any amount'}, after {labels} of each")
+        labels = counted(row["labels_an_arm"], "label") + " an arm" + _from(row["source"])
+        lines.append(f"  {lead if row['lead'] else 'any amount'}, after {labels}")
     score = "average" if real else "share of successes"
     heading = f"Stop when the leader's {score} is ahead of every other arm's by about:"
     return [heading, *lines] if lines else []
@@ -100,10 +100,16 @@ def _gains(plan: "Plan") -> list[str]:
     return [*lines, f"If labels must be ordered in one batch, order {size}."]
 
 
+def _worth(amount: float, margin: float) -> str:
+    if not amount and not margin:
+        return "nothing"
+    return money(amount, margin) + " (within chance)" * (abs(amount) < margin)
+
+
 def _other_terms(plan: "Plan") -> list[str]:
     lines = [
         f"  {row['source']}{' with ' * bool(row['source'])}{row['change']}: "
-        + money(row["worth"], row["worth_margin"])
+        + _worth(row["worth"], row["worth_margin"])
         for row in plan.what_if.to_dict("records")
     ]
     return ["What other terms would add to that gain, at the same prices:", *lines] if lines else []
