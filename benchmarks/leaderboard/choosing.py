@@ -62,8 +62,9 @@ def _contenders(env: object, horizons: Sequence[int]) -> dict[str, xr.Dataset]:
     keys = {"horizon": list(horizons), "trials": _TRIALS}
     names = [_OURS, "voi", "successive_halving"]
     untuned = sweep(env, dict(zip(names, names, strict=True)), cost=_COSTS, **keys)
-    halving = bw.policies.SuccessiveHalving(budget=_BUDGETS)  # type: ignore[arg-type]
-    ucb_e = {"kind": "budget", "base": UCBE(a=_UCB_E_WIDTHS), "max_labels": _UCB_E_BUDGETS}  # type: ignore[arg-type]
+    halving = {"kind": "successive_halving", "budget": _BUDGETS}
+    base = UCBE(a=_UCB_E_WIDTHS)  # type: ignore[arg-type]
+    ucb_e = {"kind": "budget", "base": base, "max_labels": _UCB_E_BUDGETS}
     return {name: untuned.sel(policy=name, drop=True) for name in names} | {
         _HALVING: _in_hindsight(sweep(env, {"x": halving}, cost=0, **keys), "x", "budget"),
         _UCB_E: _in_hindsight(sweep(env, {"x": ucb_e}, cost=0, **keys), "x", "a", "max_labels"),
@@ -95,14 +96,14 @@ def alpaca_eval(path: Path) -> Section:
     ratios = {name: _ratio(found[_OURS], found[name]) for name in found if name != _OURS}
     text = paragraphs(
         "## Choosing a model: AlpacaEval",
-        "56 language models on 805 instructions (Li et al. 2023), rated by a GPT-4 judge and not by "
-        f'people. {_TRIALS} trials; "on best" is the share that ended on the best model.',
+        "56 language models on 805 instructions (Li et al. 2023), rated by a GPT-4 judge and not "
+        f'by people. {_TRIALS} trials; "on best" is the share that ended on the best model.',
         f"A tuned row has the best settings for each cell in hindsight: of {len(_BUDGETS)} budgets "
         f"up to {_BUDGETS[-1]:,}, or for UCB-E, of {len(_UCB_E_BUDGETS)} budgets and "
         f"{len(_UCB_E_WIDTHS)} widths. UCB-E is the first rule of banditeval (Zhou et al. 2024), "
         "rewritten here with two advantages: it decides after every rating, and meets the items in "
-        "the shared order. Its low-rank rule is not run. By default that first rates 5% of the table "
-        "at random, and the fees alone for those 2,254 ratings are 225, 1,127 and 4,508.",
+        "the shared order. Its low-rank rule is not run. By default that first rates 5% of the "
+        "table at random, and the fees alone for those 2,254 ratings are 225, 1,127 and 4,508.",
         table(
             ["against", "paired_voi's share of its regret, in geometric mean"],
             [[name, str(ratio)] for name, ratio in ratios.items()],
@@ -132,8 +133,8 @@ def generated_tables() -> Section:
         "## Choosing a model: where paired_voi can lose",
         f"Generated tables of 0/1 ratings: {_CANDIDATES} candidates, {_ITEMS:,} items, "
         f"T = {horizon:,}, {_TRIALS} trials. A rating is a normal draw cut at a threshold, and the "
-        "correlation is that of the draws. The tuned rows know in hindsight what paired_voi pays to "
-        "learn, such as that no label is worth buying.",
+        "correlation is that of the draws. The tuned rows know in hindsight what paired_voi pays "
+        "to learn, such as that no label is worth buying.",
         *parts,
     )
     return Section(text)

@@ -103,7 +103,7 @@ def test_a_random_policy_draws_afresh_for_each_event():
     def steps(key):
         return bw.rollout(Chances(first=0.5), log, key, horizon=40, cost=0).steps.counted.sum()
 
-    counted = jax.vmap(steps)(jax.random.split(jax.random.key(0), 50))
+    counted = jax.jit(jax.vmap(steps))(jax.random.split(jax.random.key(0), 50))
     assert float(counted.mean()) == pytest.approx(20, abs=2)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import bwcro_jax as bw
+from bwcro_jax.engine.setting import as_arrays
 from bwcro_jax.policies import PairedVoI
 from bwcro_jax.policies.k_armed.paired_beliefs import Prior, correlations, dispersions, duels
 
@@ -50,8 +51,8 @@ def test_pairs_keep_their_shared_items_moments_whatever_is_lost_late_or_far_from
 def test_a_duel_is_generalised_least_squares(arm):
     table, spread = correlated(60, [0, 0.3], 0.7) * [1, 2], np.array([1.0, 2.0])
     state = after(table, first_items(25, 60))[1]
-    rho = float(correlations(state.pairs.shared_with(jnp.int32(0)))[1])
-    duel = duels(state, jnp.int32(arm), Prior(0.0, 0.0), jnp.asarray(spread**2))
+    rho = float(jax.jit(correlations)(state.pairs.shared_with(jnp.int32(0)))[1])
+    duel = jax.jit(duels)(state, jnp.int32(arm), Prior(0.0, 0.0), jnp.asarray(spread**2))
     precision = np.linalg.inv(np.outer(spread, spread) * [[1, rho], [rho, 1]])
     information = 25 * precision + np.diag([0, 35 / 4])
     totals = precision @ table[:25].sum(axis=0) + [0, table[25:, 1].sum() / 4]
@@ -66,10 +67,10 @@ def test_it_learns_each_pairs_correlation_and_each_arms_dispersion():
     table = np.column_stack([correlated(2000, [0, 0], 0.8), correlated(2000, [0], 0, seed=1)])
     table = np.column_stack([table[:, 0] > 0.5, 0.3 + 0.05 * table[:, 1:]]).clip(0, 1)
     problem, state = after(table, first_items(2000, 2000, 2000), "unit")
-    found = correlations(state.pairs.shared_with(jnp.int32(0)))
+    found = jax.jit(correlations)(state.pairs.shared_with(jnp.int32(0)))
     np.testing.assert_allclose(found[1:], np.corrcoef(table.T)[0, 1:], atol=0.01)
     wanted = table.var(axis=0) / (table.mean(axis=0) * (1 - table.mean(axis=0)))
-    np.testing.assert_allclose(dispersions(state.arms, problem)[0], wanted, atol=0.01)
+    np.testing.assert_allclose(jax.jit(dispersions)(state.arms, problem)[0], wanted, atol=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -108,11 +109,38 @@ def test_free_ratings_stop_at_the_last_item(results):
     assert free.labels_by_arm.max() == 400 and free.ended_on_best.mean() > 0.9
 
 
+TROUBLED = bw.Labels(delay=3, lost=0.3)
+
+
+@jax.jit
+def troubled(env):
+    return bw.rollout(PairedVoI(), env, jax.random.key(0), horizon=60, cost=0, labels=TROUBLED)
+
+
 @pytest.mark.parametrize("table", [np.zeros((5, 3)), np.ones((5, 3)), np.full((1, 3), 7.0)])
 def test_constant_ratings_and_troubled_labels_bring_no_nan(table):
-    env, labels = bw.envs.Scores(table=table), bw.Labels(delay=3, lost=0.3)
-    run = bw.rollout(PairedVoI(), env, jax.random.key(0), horizon=60, cost=0, labels=labels)
+    with jax.numpy_rank_promotion("raise"):
+        run = troubled(bw.envs.Scores(table=table).load())
     assert run.regret == 0 and 3 <= run.labels < 40
+
+
+@pytest.mark.parametrize("kind", ["paired_voi", "successive_halving"])
+@pytest.mark.parametrize("rewards", ["unit", "real"])
+def test_shared_items_and_orders_need_no_promotion(kind, rewards):
+    problem = bw.Problem(arms=3, items=5, rewards=rewards, labels=bw.Labels(rounds=2))
+    policy, one = bw.policies.KINDS[kind](), jnp.int32(1)
+    obs = bw.Obs(
+        t=one,
+        horizon=one,
+        cost=jnp.ones(()),
+        contexts=jnp.zeros((3, 0)),
+        priority=jnp.arange(3),
+        problem=problem,
+        orders_left=one,
+    )
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        step = jax.eval_shape(policy.step, policy.init(problem), jax.random.key(0), as_arrays(obs))
+    assert (step[1].dtype, step[2].dtype) == (jnp.int32, bool)
 
 
 @pytest.mark.parametrize(
