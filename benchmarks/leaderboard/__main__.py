@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.leaderboard import (
+    choosing,
     conditions,
     contextual,
     drift,
@@ -24,11 +25,15 @@ _PAGE = Path(__file__).resolve().parents[2] / "docs" / "leaderboard.md"
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.leaderboard", description=__doc__)
     parser.add_argument("--spambase", type=Path, metavar="PATH", help="UCI's spambase.data")
+    parser.add_argument("--alpaca-eval", type=Path, metavar="PATH", help="a CSV of its ratings")
     parser.add_argument("--only", metavar="SECTION", help="print one section, and write nothing")
     arguments = parser.parse_args()
     spambase = arguments.spambase
     if spambase and not spambase.is_file():
         parser.error(f"--spambase: there is no file {spambase}")
+    ratings = arguments.alpaca_eval
+    if ratings and not ratings.is_file():
+        parser.error(f"--alpaca-eval: there is no file {ratings}")
     builders: list[Callable[[], Section]] = [
         optimum.against_the_optimum,
         k_armed.uniform_priors,
@@ -36,6 +41,8 @@ def main() -> None:
         k_armed.special_cases,
         contextual.linear_grid,
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
+        *([functools.partial(choosing.alpaca_eval, ratings)] if ratings else []),
+        choosing.generated_tables,
         real_labels.against_order_and_wait,
         real_labels.two_sources,
         real_labels.late_linear_labels,
@@ -52,6 +59,7 @@ def main() -> None:
     checks = [check for section in sections for check in section.checks]
     targets = table(["target", "measured", "verdict"], checks, text_columns=3)
     command = parser.prog + (" --spambase spambase.data" if spambase else "")
+    command += " --alpaca-eval scores.csv" if ratings else ""
     page = paragraphs(
         "# Leaderboard",
         f"Written by `{command}`. Regret is the total over the horizon, label costs included, ± a "

@@ -1,6 +1,5 @@
-"""Choosing a model from a table of ratings. As a command, it prints this section alone."""
+"""Choosing a model from a table of ratings."""
 
-import argparse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +14,8 @@ from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sw
 from bwcro_jax.policies.k_armed.base import ArmPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 
-_COSTS, _HORIZONS, _TRIALS = [0.1, 0.5, 2.0], [10_000, 100_000], 512
+_COSTS, _HORIZONS = [0.1, 0.5, 2.0], [10_000, 100_000]
+_MANY, _FEW = 1024, 256
 _BUDGETS = [0, *(round(28 * 2 ** (step / 2)) for step in range(19))]
 _UCB_E_BUDGETS, _UCB_E_WIDTHS = _BUDGETS[5:15], [0.25, 0.5, 1.0, 2.0]
 _OURS, _HALVING, _UCB_E = "paired_voi", "successive_halving, tuned", "UCB-E, tuned"
@@ -58,8 +58,8 @@ def _in_hindsight(results: xr.Dataset, policy: str, *axes: str) -> xr.Dataset:
     return own.isel(best)
 
 
-def _contenders(env: object, horizons: Sequence[int]) -> dict[str, xr.Dataset]:
-    keys = {"horizon": list(horizons), "trials": _TRIALS}
+def _contenders(env: object, horizons: Sequence[int], trials: int) -> dict[str, xr.Dataset]:
+    keys = {"horizon": list(horizons), "trials": trials}
     names = [_OURS, "voi", "successive_halving"]
     untuned = sweep(env, dict(zip(names, names, strict=True)), cost=_COSTS, **keys)
     halving = {"kind": "successive_halving", "budget": _BUDGETS}
@@ -92,12 +92,12 @@ def _board(contenders: Mapping[str, xr.Dataset], **at: object) -> str:
 
 
 def alpaca_eval(path: Path) -> Section:
-    found = _contenders(bw.envs.Scores(path=str(path)), _HORIZONS)
+    found = _contenders(bw.envs.Scores(path=str(path)), _HORIZONS, _MANY)
     ratios = {name: _ratio(found[_OURS], found[name]) for name in found if name != _OURS}
     text = paragraphs(
         "## Choosing a model: AlpacaEval",
         "56 language models on 805 instructions (Li et al. 2023), rated by a GPT-4 judge and not "
-        f'by people. {_TRIALS} trials; "on best" is the share that ended on the best model.',
+        f'by people. {_MANY:,} trials; "on best" is the share that ended on the best model.',
         f"A tuned row has the best settings for each cell in hindsight: of {len(_BUDGETS)} budgets "
         f"up to {_BUDGETS[-1]:,}, or for UCB-E, of {len(_UCB_E_BUDGETS)} budgets and "
         f"{len(_UCB_E_WIDTHS)} widths. UCB-E is the first rule of banditeval (Zhou et al. 2024), "
@@ -124,24 +124,19 @@ def alpaca_eval(path: Path) -> Section:
 
 def generated_tables() -> Section:
     envs = {name: bw.envs.Scores(table=generated(*shape)) for name, shape in _GENERATED.items()}
-    found, horizon = _contenders(envs, _HORIZONS[:1]), _HORIZONS[0]
+    found, horizon = _contenders(envs, _HORIZONS[:1], _FEW), _HORIZONS[0]
     parts = []
     for name, (low, high, correlation) in _GENERATED.items():
-        parts.append(f"### Means from {low} to {high}, correlation {correlation:g}")
+        parts.append(
+            f"### {name.capitalize()}: means from {low} to {high}, correlation {correlation:g}"
+        )
         parts.append(_board(found, env=name, horizon=horizon))
     text = paragraphs(
         "## Choosing a model: where paired_voi can lose",
         f"Generated tables of 0/1 ratings: {_CANDIDATES} candidates, {_ITEMS:,} items, "
-        f"T = {horizon:,}, {_TRIALS} trials. A rating is a normal draw cut at a threshold, and the "
+        f"T = {horizon:,}, {_FEW} trials. A rating is a normal draw cut at a threshold, and the "
         "correlation is that of the draws. The tuned rows know in hindsight what paired_voi pays "
         "to learn, such as that no label is worth buying.",
         *parts,
     )
     return Section(text)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.leaderboard.choosing")
-    parser.add_argument("path", type=Path, nargs="?", help="AlpacaEval; else generated tables")
-    path = parser.parse_args().path
-    print((alpaca_eval(path) if path else generated_tables()).text)

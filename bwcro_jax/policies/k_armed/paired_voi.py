@@ -14,6 +14,8 @@ from bwcro_jax.policies.k_armed.paired_beliefs import Duel, Prior, Ratings, disp
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.numerics.pair_stats import Moments, PairStats
 
+# Fitted to two arms, the curvature pays too much to keep each of many outsiders in the race.
+_CORRECTION = FITTED._replace(curvature=0.75)
 _MOST_NUMBERS = 20_000_000  # in one trial's state
 
 
@@ -124,7 +126,9 @@ def _label_worth(standing: Standing, arrived: Array, bought: Array, obs: Obs) ->
         sine = gap / (jnp.sqrt(own * (1 - rival)) + jnp.sqrt(rival * (1 - own)))
         distance = 2 * sine * (1 + sine * sine / 6)
         own_noise, rival_noise = rival * (1 - rival), own * (1 - own)
-    stakes = obs.remaining * jnp.exp(FITTED.level - FITTED.curvature * distance**2 / variance)
+    stakes = obs.remaining * jnp.exp(
+        _CORRECTION.level - _CORRECTION.curvature * distance**2 / variance
+    )
     is_open = ~is_leader & (fewer > 0) & (variance > 0)
 
     def worth(mine: Array, theirs: Array, noise: Array) -> Array:
@@ -136,7 +140,7 @@ def _label_worth(standing: Standing, arrived: Array, bought: Array, obs: Obs) ->
         return jnp.where(is_open & (move > 0), value, 0)
 
     challenge = worth(bought, bought[leader], rival_noise) - gap
-    defence = FITTED.leader * jnp.max(worth(bought[leader], bought, own_noise))
+    defence = _CORRECTION.leader * jnp.max(worth(bought[leader], bought, own_noise))
     return jnp.where(is_leader, defence, challenge) / signal
 
 
