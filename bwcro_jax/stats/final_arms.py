@@ -47,7 +47,7 @@ def choices(results: xr.Dataset, /, *, confidence: float = 0.95, **at: Selection
     counts = trials.groupby(level=0).value_counts()
     cell, choice = (counts.index.get_level_values(level) for level in (0, 1))
     finished = xr.DataArray(counts.groupby(level=0).transform("sum").to_numpy())
-    share = counts.to_numpy() / finished
+    share = xr.DataArray(counts.to_numpy()) / finished
     ends = wilson_interval(share, finished, confidence)
     columns = {"trials": finished, "share": share} | {f"share_{end}": ends[end] for end in ends}
     index = pd.MultiIndex.from_frame(cells.iloc[cell].assign(choice=choice))
