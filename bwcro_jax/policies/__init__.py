@@ -3,6 +3,8 @@
 from typing import Any
 
 from bwcro_jax.core import Policy
+from bwcro_jax.policies.classifiers.logistic_voi import LogisticVoI
+from bwcro_jax.policies.classifiers.margin import Margin
 from bwcro_jax.policies.k_armed.bamcp import BAMCP
 from bwcro_jax.policies.k_armed.bayes_optimal import BayesOptimal
 from bwcro_jax.policies.k_armed.dmr import DMR
@@ -53,6 +55,8 @@ KINDS: dict[str, type[Policy[Any]]] = {
     "linear_voi": LinearVoI,
     "logistic": Logistic,
     "skyline": Skyline,
+    "margin": Margin,
+    "logistic_voi": LogisticVoI,
     "fixed_n": FixedN,
     "fixed_rate": FixedRate,
     "budget": Budget,
@@ -75,6 +79,8 @@ __all__ = [
     "LinearDMR",
     "LinearVoI",
     "Logistic",
+    "LogisticVoI",
+    "Margin",
     "OneArmedWiW",
     "PairUntilSeparated",
     "PairedVoI",

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from benchmarks.leaderboard.moderation import compared
 from benchmarks.leaderboard.page import Estimate, board
+from benchmarks.leaderboard.refitted import refitted_margin
 
 
 @pytest.mark.parametrize(
@@ -20,3 +22,21 @@ def test_a_board_marks_the_lowest_and_leaves_out_what_did_not_run():
         "| b | 20 ± 0 | 20.0 | 2.50 |",
         "| c | – | – | – |",
     ]
+
+
+def test_margin_gets_the_best_threshold_of_each_cost():
+    voi = xr.Dataset({"regret": (("cost", "trial"), [[25.0], [70.0]])}, {"cost": [0.1, 2.0]})
+    counts = {"action_regret": [[50.0], [10.0]], "labels": [[5], [100]]}
+    margins = xr.Dataset(
+        {name: (("threshold", "trial"), values) for name, values in counts.items()},
+        {"threshold": [0.1, 0.6]},
+    )
+    found = [(cell.threshold, cell.excess.item()) for cell in compared(voi, margins)]
+    assert found == [(0.6, 25 - 20), (0.1, 70 - 60)]
+
+
+def test_the_refitted_rule_stops_buying_once_it_is_sure():
+    rows, classes = np.array([[1.0], [-1.0]] * 10), np.array([1, 0] * 10)
+    # It errs on the first row of each class, and on no other.
+    assert refitted_margin(rows, classes, threshold=0.5, prior_var=100) == (2, 6)
+    assert refitted_margin(rows, classes, threshold=1.0, prior_var=100) == (2, 20)

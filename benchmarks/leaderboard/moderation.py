@@ -1,0 +1,147 @@
+"""Moderation: `logistic_voi` against `margin` at its best threshold."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from sklearn import datasets
+
+from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sweep, table
+from benchmarks.leaderboard.refitted import refitted_margin, rows_met
+from bwcro_jax.envs.classification import Classification, LabelledRows
+
+_HORIZON, _PEER_TRIALS = 10_000, 4
+_COSTS = [0.1, 0.5, 2.0]
+_THRESHOLDS = [0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 0.9]
+_PEER_PRIORS = (10, 100)
+_TOLERANCE = 0.005 * _HORIZON
+_VOTES = ["count", "hate_speech", "offensive_language", "neither"]
+
+
+class Cell(NamedTuple):
+    """`[trial]` regrets and labels, with margin's at the threshold that did best in this cell."""
+
+    cost: float
+    threshold: float
+    voi: xr.Dataset
+    margin: xr.Dataset
+
+    @property
+    def excess(self) -> xr.DataArray:
+        return self.voi.regret - self.margin.regret
+
+
+def _tables(spambase: Path, tweets: Path) -> Iterator[tuple[str, Classification, tuple[int, int]]]:
+    """Each table, with the true class and the answer of its dear mistake."""
+    read = functools.partial(Classification, reveals="class")
+    yield "Spambase", read(path=str(spambase)), (0, 1)
+    yield "Davidson", read(path=str(tweets), label="class", text="tweet", drop=_VOTES), (0, 1)
+    pixels, digits = datasets.load_digits(return_X_y=True)
+    yield "digits", read(features=pixels, labels=digits), (8, 1)
+
+
+def _variants(env: Classification, dear: tuple[int, int]) -> dict[str, LabelledRows]:
+    plain = env.load()
+    payoffs = np.eye(len(plain.codes))
+    payoffs[dear] = -4
+    return {
+        "sampled": plain,
+        "shuffled": dataclasses.replace(plain, order="shuffle"),
+        "dear": dataclasses.replace(env, payoffs=payoffs).load(),
+    }
+
+
+def compared(voi: xr.Dataset, margins: xr.Dataset) -> list[Cell]:
+    """From logistic_voi at each `cost`, and margin at each `threshold`, which ignores the cost."""
+    cells = []
+    for cost in voi.cost.values:
+        priced = margins.assign(regret=margins.action_regret + cost * margins.labels)
+        best = float(priced.regret.mean("trial").idxmin("threshold"))
+        own, rival = voi.sel(cost=cost, drop=True), priced.sel(threshold=best, drop=True)
+        cells.append(Cell(float(cost), best, own, rival))
+    return cells
+
+
+def _cells(env: LabelledRows, trials: int) -> list[Cell]:
+    def run(kind: str, cost: float | list[float], **options: list[float]) -> xr.Dataset:
+        policies = {kind: {"kind": kind, **options}}
+        results = sweep(env, policies, horizon=_HORIZON, cost=cost, trials=trials)
+        return results[["regret", "action_regret", "labels"]].sel(policy=kind, drop=True)
+
+    return compared(run("logistic_voi", _COSTS), run("margin", 0, threshold=_THRESHOLDS))
+
+
+def _peer_regrets(env: LabelledRows, cells: list[Cell]) -> Iterator[xr.DataArray]:
+    """In each cell, at margin's threshold and with the better C."""
+    trials = rows_met(env, _PEER_TRIALS, _HORIZON)
+
+    @functools.cache
+    def counts(threshold: float, prior_var: float) -> np.ndarray:
+        return np.array([refitted_margin(*trial, threshold, prior_var) for trial in trials])
+
+    for cell in cells:
+        regrets = (counts(cell.threshold, prior) @ [1, cell.cost] for prior in _PEER_PRIORS)
+        yield xr.DataArray(min(regrets, key=np.mean), {"trial": range(_PEER_TRIALS)})
+
+
+def _shown(results: xr.Dataset) -> list[str]:
+    return [f"{float(results[name].mean()):,.0f}" for name in ("regret", "labels")]
+
+
+def moderation(spambase: Path, davidson: Path, trials: int) -> Section:
+    rows, peer_rows, excesses, peer_excesses = [], [], {}, []
+    for name, env, dear in _tables(spambase, davidson):
+        for variant, loaded in _variants(env, dear).items():
+            cells = _cells(loaded, trials)
+            for cell in cells:
+                title = f"{name}, {variant}, c = {cell.cost:g}"
+                excesses[title] = cell.excess
+                both = [*_shown(cell.voi), *_shown(cell.margin), f"{cell.threshold:g}"]
+                rows.append([title, *both, str(Estimate.of(cell.excess))])
+            peers = zip(cells, _peer_regrets(loaded, cells), strict=True)
+            for cell, peer in peers if variant == "sampled" else ():
+                peer_excesses.append(Estimate.of(cell.margin.regret - peer))
+                title = f"{name}, c = {cell.cost:g}"
+                peer_rows.append([title, f"{float(peer.mean()):,.0f}", str(peer_excesses[-1])])
+    each = {title: Estimate.of(excess) for title, excess in excesses.items()}
+    overall = Estimate.of(xr.concat(list(excesses.values()), "cell").mean("cell"))
+    worst, peer_worst = max(each.values(), key=sum), max(peer_excesses, key=sum)
+    losses = [title for title, excess in each.items() if excess.mean > excess.margin]
+    header = ["cell", "logistic_voi", "labels", "margin", "labels", "threshold", "difference"]
+    text = paragraphs(
+        "## Moderation",
+        _METHOD.format(trials=trials),
+        table(header, rows),
+        f"Worse than `margin`, as the paired interval decides: {'; '.join(losses) or 'no cell'}.",
+        "### The margin rule with scikit-learn",
+        _PEER_METHOD,
+        table(["cell", "scikit-learn's regret", "margin's, minus that"], peer_rows),
+    )
+    bounds = {
+        "logistic_voi has less regret than the best margin, on average": (overall, 0.0),
+        "In no cell has it 0.005·T more": (worst, _TOLERANCE),
+        "margin has at most 0.005·T more regret than with scikit-learn": (peer_worst, _TOLERANCE),
+    }
+    checks = [Check(name, str(found), found.at_most(at)) for name, (found, at) in bounds.items()]
+    return Section(text, checks)
+
+
+_METHOD = (
+    f'`reveals = "class"`, T = {_HORIZON:,}, {{trials}} trials. The figures are regrets: the net '
+    "reward a step is 1 − regret/T. In each cell `margin` has the threshold that did best on these "
+    f"same trials, of {', '.join(map(str, _THRESHOLDS))}. Rows are *sampled* with replacement, or "
+    "*shuffled*. In a *dear* cell they are sampled, and one mistake costs 5: good mail taken for "
+    "spam, hate speech for merely offensive, and an 8 for a 1. The tweets are read from their "
+    "text, and the [data reference](reference/data.md#classification) credits them and Spambase. "
+    "The digits (Alpaydin and Kaynak) come with scikit-learn, and keep all their features. "
+    "[No constant was chosen](design/classifiers.md#what-was-chosen-on-data) on these tables."
+)
+_PEER_METHOD = (
+    "`LogisticRegression` is refitted after each label, on the sampled rows of the first "
+    f"{_PEER_TRIALS} trials. It has the same features and threshold, and the better of "
+    f"C = {' and '.join(map(str, _PEER_PRIORS))}."
+)

@@ -1,0 +1,140 @@
+"""Value-of-information labelling for a classifier. docs/design/classifiers.md derives the rule."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from bwcro_jax.core import Feedback, Obs, Problem
+from bwcro_jax.policies.classifiers.classifier import Classifier, Model, features
+from bwcro_jax.policies.classifiers.evidence import information, terms_of
+from bwcro_jax.policies.classifiers.margin import margin_of
+from bwcro_jax.policies.classifiers.softmax import TINY
+from bwcro_jax.policies.classifiers.stakes import Stakes, averaging_rate
+from bwcro_jax.policies.linear.linear_voi import revised_discount
+
+_RELEVANCE_ON_A_BOUNDARY = 1.5
+_ROWS_BEFORE_AN_ORDER = 32  # an order's size rests on the stakes, so they are measured first
+
+
+class Pace(NamedTuple):
+    """How fast labels teach, as shares of the regret that one of them removes.
+
+    Attributes:
+        discount: Λ ≥ 1. It divides a label's value, because later labels could teach the same.
+        bought: the share of a label that was lately bought.
+        offered: `[sources]`, the share of a label on an average row.
+    """
+
+    discount: Array
+    bought: Array
+    offered: Array
+
+
+class VoIState(NamedTuple):
+    model: Model
+    stakes: Stakes
+    pace: Pace
+
+
+class LogisticVoI(Classifier[VoIState]):
+    """Answer by expected payoff, and buy a label when its expected future gain exceeds its price.
+
+    It chooses among sources, and allows for late, wrong, lost and outstanding labels. Where a label
+    tells only the reward, it may give another answer than the best, to learn more.
+
+    >>> LogisticVoI().prior_var is None
+    True
+    """
+
+    def init(self, problem: Problem) -> VoIState:
+        model, zero = self.first_model(problem), jnp.zeros(())
+        pace = Pace(zero + 1, zero, jnp.zeros_like(terms_of(problem).lost))
+        return VoIState(model, Stakes.empty(*model.fit.weights.shape), pace)
+
+    def step(self, state: VoIState, key: Array, obs: Obs) -> tuple[VoIState, Array, Array]:
+        model, pace, row = self.maintained(state.model, obs.t), state.pace, features(obs)
+        terms, payoffs = terms_of(obs.problem), jnp.asarray(obs.problem.payoffs, float)
+        belief = model.fit.belief(row)
+        log_chances, values = belief.log_chances, model.values(obs)
+
+        # All `[sources, arms]`. The stakes are those of earlier rows: this one will not return.
+        falls = information(obs.problem, log_chances) @ state.stakes.falls(belief)
+        useful = (1 - terms.lost) * _relevance(jnp.exp(log_chances), payoffs)
+        shares = useful[:, None] * falls / (state.stakes.regret + TINY)
+        prices = obs.cost * terms.prices + (jnp.max(values) - values)[None]
+        # Regret goes as 1/information, and a label's share of it likewise.
+        waiting = jnp.sum(obs.outstanding).astype(float)
+        promised, crowded = 1 + pace.bought * waiting, 1 + pace.bought * _alike_outstanding(obs)
+        regret = state.stakes.regret / promised
+        at_stake = regret * jnp.maximum(obs.remaining - terms.delay, 0)
+        profits = at_stake[:, None] * shares / (crowded[None] * pace.discount) - prices
+
+        arm = obs.argmax(jnp.max(profits, axis=0)).astype(jnp.uint32)
+        source = jnp.argmax(profits[:, arm])
+        profit, price, share = (of[source, arm] for of in (profits, prices, shares))
+        buy = profit > 0
+        discount = revised_discount(pace.discount, regret, profit, price, regret * share / promised)
+        if obs.orders_left is not None and obs.order_size is not None:
+            typical = obs.cost * jnp.mean(terms.prices, axis=1)
+            wanted, seller = _labels_wanted(pace.offered / promised, at_stake, typical)
+            batched = wanted + obs.order_size.astype(float) > obs.orders_left.astype(float)
+            buy = (obs.orders_left > 0) & jnp.where(batched, _fills_order(obs, wanted), buy)
+            source = jnp.where(batched, seller, source)
+            arm = obs.argmax(profits[source]).astype(jnp.uint32)
+            share = shares[source, arm]
+
+        rate = averaging_rate(obs.t)
+        pace = Pace(
+            discount,
+            jnp.where(buy, _towards(pace.bought, share, 1 / (waiting + 1)), pace.bought),
+            _towards(pace.offered, shares[:, arm], rate),
+        )
+        stakes = state.stakes.add(row, belief, payoffs)
+        action = jnp.where(buy, arm.astype(jnp.int32), obs.argmax(values))
+        label = buy if len(terms.lost) == 1 else jnp.where(buy, source + 1, 0)
+        return VoIState(model, stakes, pace), action, label
+
+    def learn(self, state: VoIState, feedback: Feedback) -> VoIState:
+        return state._replace(model=state.model.learn(feedback))
+
+    def greedy(self, state: VoIState, obs: Obs) -> Array:
+        return obs.argmax(state.model.values(obs))
+
+
+def _relevance(chances: Array, payoffs: Array) -> Array:
+    """No real table is quite logistic, so a label far from a boundary says less about it."""
+    return _RELEVANCE_ON_A_BOUNDARY * (
+        1 - margin_of(chances, payoffs, jnp.argmax(chances @ payoffs))
+    )
+
+
+def _alike_outstanding(obs: Obs) -> Array:
+    """`[arms]`, the labels on their way that teach what one of this arm would.
+
+    A reward tells mostly of its own arm, so a batch of them is spread over the arms.
+    """
+    arms, own = obs.problem.arms, obs.outstanding.astype(float)
+    return arms * own if obs.problem.reveals == "reward" else jnp.full(arms, jnp.sum(own))
+
+
+def _towards(old: Array, new: Array, rate: Array) -> Array:
+    return old + rate * (new - old)
+
+
+def _labels_wanted(shares: Array, at_stake: Array, prices: Array) -> tuple[Array, Array]:
+    """The n that minimises at_stake/(1 + n·share) + n·price, at the source where that is least."""
+    growth = jnp.maximum(jnp.sqrt(at_stake * shares / (prices + TINY)), 1)
+    counts = (growth - 1) / (shares + TINY)
+    best = jnp.argmax(at_stake * (1 - 1 / growth) - counts * prices)
+    return counts[best], best
+
+
+def _fills_order(obs: Obs, wanted: Array) -> Array:
+    """Skipping a row would send the order, so take every row until it has its part of `wanted`."""
+    assert obs.order_size is not None
+    assert obs.orders_left is not None
+    size, later = obs.order_size.astype(float), obs.orders_left.astype(float) - 1
+    measured = obs.t > jnp.minimum(_ROWS_BEFORE_AN_ORDER, obs.horizon // _ROWS_BEFORE_AN_ORDER)
+    may_open = measured & (jnp.sum(obs.outstanding) == 0)
+    return (wanted > size * later) & ((size > 0) | may_open)
