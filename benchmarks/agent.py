@@ -83,8 +83,8 @@ def cases(steps: int) -> Iterator[Case]:
     classes = np.where(rows.a + random.normal(size=steps) > 0, "spam", "fine")
     table = bw.envs.Classification(table=rows.assign(kind=classes), reveals="class").load()
     dicts = Work(rows[: steps // 20].to_dict("records"), classes)
-    yield Case("raw rows of 8 columns, as dicts", "linear_voi", table, one_at_a_time, dicts)
-    yield Case(f"raw rows, frames of {_BATCH}", "linear_voi", table, batched, Work(rows, classes))
+    yield Case("raw rows of 8 columns, as dicts", "logistic_voi", table, one_at_a_time, dicts)
+    yield Case(f"raw rows, frames of {_BATCH}", "logistic_voi", table, batched, Work(rows, classes))
 
 
 def measured(case: Case, repeats: int) -> Sequence[str]:

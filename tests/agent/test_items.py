@@ -57,10 +57,13 @@ def test_a_row_is_the_same_in_every_form():
     assert np.array_equal(unseen, other) and not np.allclose(unseen, expected)
 
 
-def test_text_alone():
-    env = bw.envs.Classification(**TABLE, drop=["links", "site"]).load()
-    agent = bw.Agent("linucb", env, horizon=30, cost=1, labels={"delay": 3})
+@pytest.mark.parametrize(("policy", "reveals"), [("linucb", "reward"), ("margin", "class")])
+def test_taught_a_table_of_text_it_answers_new_text_after_a_load(policy, reveals, tmp_path):
+    env = bw.envs.Classification(**TABLE, drop=["links", "site"], reveals=reveals)
+    agent = bw.Agent(policy, env, horizon=30, cost=1, labels={"delay": 3})
     agent.teach(POSTS.text, true_class=POSTS.kind)
+    agent.save(tmp_path / "agent")
+    agent = bw.Agent.load(tmp_path / "agent")
     assert agent.act("lunch at noon, see you").answer == "fine"
     assert agent.act_batch(["win cash now", "at lunch"]).answer.tolist() == ["spam", "fine"]
 
