@@ -15,8 +15,7 @@ from bwcro_jax.data.encoder import Encoder
 from bwcro_jax.engine.batching import Engine
 from bwcro_jax.engine.job import Precision
 from bwcro_jax.engine.streams import trial_keys
-from bwcro_jax.envs.classification import LabelledRows
-from bwcro_jax.envs.logged import FixedArmLog
+from bwcro_jax.envs.from_data import Facts
 from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_HORIZON
 from bwcro_jax.spec.axes import without_axes
@@ -108,8 +107,9 @@ def _table_of(env: Env) -> Table:
     answers = next((names for names in lists if isinstance(names, list) and len(names) == arms), ())
     classes = () if env.problem().payoffs is None else report.get("classes", ())
     table = Table(list(map(str, answers)), list(map(str, classes)))
-    if isinstance(env, LabelledRows | FixedArmLog) and env.facts.encoder is not None:
-        return table._replace(encoder=env.facts.encoder, codes=np.asarray(env.codes))
+    facts, codes = getattr(env, "facts", None), getattr(env, "codes", None)
+    if isinstance(facts, Facts) and facts.encoder is not None and codes is not None:
+        return table._replace(encoder=facts.encoder, codes=np.asarray(codes))
     return table
 
 
