@@ -33,6 +33,10 @@ class Processor(NamedTuple):
         return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
     @property
+    def has_fma(self) -> bool:
+        return "+fma" in self.features.split(",") or not self.triple.startswith("x86")
+
+    @property
     def registers(self) -> int:
         return 16 if self.triple.startswith("x86") and self.vector_bytes < 64 else 32
 
@@ -70,7 +74,7 @@ def _flushing_denormals(asm: Assembler, triple: str) -> Iterator[None]:
 
 
 def cpu_module(program: Program, width: int, processor: Processor) -> Module:
-    asm = Assembler(width)
+    asm = Assembler(width, processor.has_fma)
     memory = Allocator(asm)
     vectors = -(-4 * width // processor.vector_bytes)
     lane = memory.new((), INT64, False)

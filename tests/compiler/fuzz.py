@@ -11,22 +11,34 @@ import traceback
 
 import jax
 
+from bwcro_jax.compiler import host
 from tests.compiler.cases import CASES
 from tests.compiler.guards import checking_indices
-from tests.compiler.harness import assert_agrees
+from tests.compiler.harness import assert_same, natively, plainly
 from tests.compiler.programs import generated
 
 _WIDTHS = (4, 8, 1, 16, 4, 2, 32)
 _PATIENCE_SECONDS = 600
 
 
+def _processor(seed):
+    """This one, or an older one whose code it can run."""
+    older = {1: ("haswell", "+avx2,+fma"), 2: ("x86-64-v2", "")}.get(seed % 5)
+    if older is None or "+avx2" not in host().features.split(","):
+        return host()
+    return host()._replace(name=older[0], features=older[1])
+
+
 def check(seed):
-    """The seed fixes the program, its arguments, the width and whether indices are checked."""
+    """The seed fixes the program, its arguments, the target, and whether indices are checked."""
     checks = checking_indices() if seed % 3 == 0 else contextlib.nullcontext()
     with jax.enable_x64(seed % 4 == 0), checks:
         function, arguments, shared = generated(seed)
         width = _WIDTHS[seed % len(_WIDTHS)]
-        assert_agrees(function, *arguments, shared=shared, width=width, rtol=0)
+        ours = natively(
+            function, *arguments, shared=shared, width=width, processor=_processor(seed)
+        )
+        assert_same(ours, plainly(function, *arguments, shared=shared))
 
 
 def main(first, stop):

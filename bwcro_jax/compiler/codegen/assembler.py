@@ -91,7 +91,8 @@ class Reg:
         return self.asm.pure(text, first.dtype, first.varying)
 
     def fma(self, factor: "Reg | float", addend: "Reg | float") -> "Reg":
-        return self.call("fmuladd", factor, addend)
+        # With `fmuladd` LLVM rounds a product of constants, so a result would depend on unrolling.
+        return self.call("fma" if self.asm.has_fma else "fmuladd", factor, addend)
 
     def cast(self, instruction: str, dtype: DType) -> "Reg":
         target = self.asm.type(dtype, self.varying)
@@ -106,8 +107,8 @@ class Reg:
 class Assembler:
     """With a `width` of 1 nothing is varying, and the code is that of one trial."""
 
-    def __init__(self, width: int) -> None:
-        self.width = width
+    def __init__(self, width: int, has_fma: bool = True) -> None:
+        self.width, self.has_fma = width, has_fma
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.declarations: set[str] = set()

@@ -110,7 +110,7 @@ def digamma(x: Reg) -> Reg:
     terms = [b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)]
     value = log(z) - 0.5 / z - polynomial(1 / (z * z), terms) / (z * z) - passed
     value = (x < 0).choose(value - math.pi / tan(_angle(x)), value)
-    return ((x <= 0) & x.eq(x.call("floor"))).choose(np.nan, value)
+    return ((x < 0) & x.eq(x.call("floor"))).choose(np.nan, value)
 
 
 FUNCTIONS = (erf, erfc, erf_inv, sinpi, cospi, lgamma, digamma)

@@ -58,3 +58,29 @@ def calls_and_gradients(weights, x):
         ),
         "wrapped": [lax.composite(jnp.sin, "a.b")(x), jax.custom_batching.sequential_vmap(abs)(x)],
     }
+
+
+@case(drawn(40), drawn(40)[::-1], drawn(dtype="int32"), drawn(40)[0], shared=(3,))
+def reused_buffers(x, y, n, table):
+    """Each array here dies at an update, in some lanes or at some point, and is read in others."""
+
+    def bump(z):
+        return z.at[n].add(1)
+
+    def from_itself(z):
+        return z.at[jnp.arange(40)].set(z[::-1] + 1)
+
+    def turn(i, pair):
+        return lax.cond(i % 2 == n % 2, lambda a, b: (b, bump(a)), lambda a, b: (a, a), *pair)
+
+    start, common = x + 3, table * 2
+    return {
+        "old and new": [bump(x + 1) - (x + 1), bump(x + 2)[::-1] * (x + 2)[::-1]],
+        "from itself": from_itself(jnp.cumsum(y)),
+        "by each branch": lax.switch(n % 3, [bump, from_itself, lambda z: z], jnp.cumsum(x)),
+        "shared": lax.cond(n > 2, lambda z: z.at[0].set(9) + y, lambda z: z * y, common),
+        "swapped": lax.fori_loop(0, n, turn, (x * 2, y * 2)),
+        "reversed": lax.fori_loop(0, 3, lambda i, pair: (pair[1], pair[0][::-1]), (x, y)),
+        "captured": lax.fori_loop(0, 3, lambda i, z: z.at[i + 1].add(start[i]), start),
+        "twice": lax.fori_loop(0, n, lambda i, pair: (bump(pair[0]), -pair[1]), (y + 5, y + 5)),
+    }

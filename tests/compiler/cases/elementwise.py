@@ -5,6 +5,7 @@ from jax import lax
 
 from tests.compiler.cases.table import case, corners, pairs
 
+OLD_JAX = jax.__version_info__ < (0, 12, 2)
 COMPARISONS = "eq ne lt le gt ge max min"
 INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 
@@ -37,7 +38,9 @@ def smooth_floats(x, y):
         **each("asin acos atan sinh cosh asinh acosh atanh sinpi cospi one_minus_square", x),
         **each("sin cos tan", angle),
         "lgamma": jnp.where((x == 1) | (x == 2), 0, lax.lgamma(small)),  # XLA misses its zeros
-        "digamma": lax.digamma(small),
+        "digamma": lax.digamma(
+            jnp.where(x == 0, 1 if OLD_JAX else x, small)
+        ),  # NaN at 0 in the oldest
         **each("pow atan2", x, y),
         "powers": [lax.integer_pow(small, n) for n in (-3, -1, 0, 1, 2, 7)],
         "integer exponent": lax.pow(small, jnp.clip(y, -3, 3).astype("int32")),

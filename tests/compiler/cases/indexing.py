@@ -24,8 +24,7 @@ def reads_and_writes(x, rows, table, one, many):
         lax.ScatterDimensionNumbers((1,), (), (0,)),
     )
     column, new = many[:, None], rows[:3, 0]
-    # The oldest JAX cuts a 64-bit index down to 32 bits before it tests whether to fill.
-    wraps = many.itemsize == 8 and jax.__version_info__ < (0, 12, 2)
+    wraps = many.itemsize == 8  # JAX cuts an index down to 32 bits before it tests whether to fill
     read = {"clip": column, "fill": jnp.minimum(abs(column >> 1), 999) if wraps else column}
     return {
         "slices": [

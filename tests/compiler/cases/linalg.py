@@ -16,7 +16,7 @@ def factorisations(a, b):
     return {
         "cholesky": [lower, lax.linalg.cholesky_update(lower.T, b[0].at[0].set(0))],
         "solved": jnp.linalg.solve(a, b[0]),
-        "pivots": lax.linalg.lu_pivots_to_permutation(lax.linalg.lu(a)[1], 4),
+        "pivots": lax.linalg.lu_pivots_to_permutation(lax.linalg.lu(a)[1], 7),
     }
 
 

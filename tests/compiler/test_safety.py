@@ -1,0 +1,114 @@
+"""What must not hang, crash or overflow, and what is refused because it might."""
+
+import threading
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from bwcro_jax import compiler
+from bwcro_jax.compiler.passes.limits import MOST_LIVE_NUMBERS
+from tests.compiler.guards import checking_indices
+from tests.compiler.harness import natively
+
+
+def in_a_thread(function, stack_bytes=0):
+    """Compiled code cannot be interrupted, so a loop without end is left behind."""
+    results, before = [], threading.stack_size(stack_bytes)
+    thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
+    thread.start()
+    threading.stack_size(before)
+    thread.join(300)
+    assert results, "it failed, or is still running"
+    return results[0]
+
+
+def steps_to_one(n):
+    """Collatz's count, which never ends from 0."""
+
+    def step(loop):
+        return jnp.where(loop[0] % 2, 3 * loop[0] + 1, loop[0] // 2), loop[1] + 1
+
+    return lax.while_loop(lambda loop: loop[0] != 1, step, (n, 0))[1]
+
+
+def test_a_lane_that_sits_out_does_not_run_a_loop():
+    def function(n, zero):
+        def guarded(value, test):
+            return lax.cond(test, steps_to_one, lambda _: -1, value)
+
+        return (
+            guarded(n, n > 0),
+            lax.fori_loop(0, n, lambda i, total: total + steps_to_one(n - i), 0),
+            lax.fori_loop(0, 2, lambda i, total: total + guarded(zero, n + i < 0), 0),
+            lax.fori_loop(0, n * zero, lambda i, total: total + steps_to_one(zero), 0),
+        )
+
+    found = in_a_thread(lambda: natively(function, np.int32([0, 1, 3]), np.int32(0), shared=(1,)))
+    np.testing.assert_array_equal(found, [[-1, 0, 7], [0, 0, 8], [-2, -2, -2], [0, 0, 0]])
+
+
+def test_large_arrays_do_not_live_on_the_stack():
+    def function(x):
+        return jnp.cumsum(jnp.full(10**5, x))[x - 3]
+
+    program = compiler.lower(jax.make_jaxpr(function)(np.int32(0)), [True])
+    kernel, results = compiler.CpuKernel(program, 16), compiler.empty_results(program, 16)
+    in_a_thread(lambda: kernel([np.full(16, 2, "int32")], results, 16, 16), stack_bytes=2**17)
+    np.testing.assert_array_equal(results[0], 2 * 10**5)
+
+
+def test_long_chains_do_not_exhaust_pythons_stack():
+    def function(x, order):
+        y, positions, xp = x, order, jnp if isinstance(x, jax.Array) else np
+        for _ in range(120):
+            x, y, positions = x[::-1] + 1, y.reshape(2, 3).T.ravel(), order[positions]
+        return xp.stack([x, y, positions])
+
+    x, order = np.arange(6, dtype="int32"), np.uint32([1, 2, 3, 4, 5, 0])
+    found = natively(function, x[None], order, shared=(1,), width=1)
+    np.testing.assert_array_equal(found[0], function(x, order))
+
+
+def test_the_index_check_sees_a_missing_clamp():
+    unclamped = mock.patch("bwcro_jax.compiler.rules.indexing._clamped", lambda graph, i, _: i)
+    with pytest.raises(AssertionError), unclamped, checking_indices():
+        natively(lambda x, i: x[i] * 0, np.ones((1, 40), "int32"), np.int32([40]), width=1)
+
+
+def test_the_processors_rounding_mode_is_put_back():
+    tiny = np.finfo("float32").tiny
+    assert natively(lambda x: x / 4, np.float32([tiny])) == 0
+    assert np.float32(tiny) / 4 > 0
+
+
+def many_small_arrays(x):
+    first = [jnp.full(50, x)] * (MOST_LIVE_NUMBERS // 50 + 1)
+    return lax.fori_loop(0, 2, lambda _, arrays: [array + 1 for array in arrays], first)
+
+
+def loop_in_a_reduction(x):
+    return lax.reduce(jnp.full(2, x), 0, lambda a, b: a + steps_to_one(b), [0])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: jnp.full((2**16, 2**15), x).T.ravel()[x], "more than 2,147,483,647 elements"),
+        (lambda x: lax.scan(lambda x, _: (x + 1, None), x, length=2**31), "2,147,483,647 turns"),
+        (lambda x: jnp.sort(jnp.full(16_385, x)), "`sort` over more than 16,384 elements"),
+        (many_small_arrays, "more than 8,192 numbers"),
+        (loop_in_a_reduction, "a loop in the function of a reduction"),
+        (lambda x: x.astype("bfloat16") + 1, r"type bfloat16 at .*test_safety.py:\d+"),
+        (lambda x: jnp.linalg.eigh(jnp.eye(2) * x), r"`eigh` at .*test_safety.py:\d+"),
+        (lambda x: jax.debug.print("{}", x), "`debug_"),
+        (lambda x: jax.random.bits(jax.random.key(x, impl="rbg")), "type key<rbg>"),
+        (lambda x: lax.bitcast_convert_type(x, "uint8"), "different widths"),
+    ],
+)
+def test_what_it_cannot_compile_is_refused_by_name(function, message):
+    with pytest.raises(compiler.Unsupported, match=message):
+        compiler.lower(jax.make_jaxpr(function)(np.int32(1)), [True])
