@@ -39,7 +39,7 @@ def main() -> None:
         return f'{{"float32": {single}, "float64": {double}}}'
 
     print(
-        '"""Polynomials, from the constant term up. `python -m benchmarks.fit_functions` writes this."""'
+        '"""Polynomials, from the constant term up. benchmarks.fit_functions writes this."""'
     )
     print("\n# fmt: off\n# (ln(1 + f) − f)/f², in f")
     print("LOG =", _fit(_log, mp.sqrt(0.5) - 1, mp.sqrt(2) - 1, 9))

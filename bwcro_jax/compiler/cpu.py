@@ -74,7 +74,7 @@ def _flushing_denormals(asm: Assembler, triple: str) -> Iterator[None]:
 
 
 def cpu_module(program: Program, width: int, processor: Processor) -> Module:
-    asm = Assembler(width, processor.has_fma)
+    asm = Assembler(width, processor.has_fma, avx512=processor.vector_bytes == 64)
     memory = Allocator(asm)
     vectors = -(-4 * width // processor.vector_bytes)
     lane = memory.new((), INT64, False)
@@ -91,7 +91,7 @@ def cpu_module(program: Program, width: int, processor: Processor) -> Module:
 
 def machine_for(processor: Processor) -> llvm.TargetMachine:
     return target(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=2, jit=True
+        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
     )
 
 
@@ -103,7 +103,8 @@ class CpuKernel:
         text, self.scratch_bytes = cpu_module(program, width, processor)
         with llvm_lock:
             machine = machine_for(processor)
-            self._engine = llvm.create_mcjit_compiler(optimised(text, machine), machine)
+            # This memory manager keeps constants near the code, as the small code model needs.
+            self._engine = llvm.create_mcjit_compiler(optimised(text, machine), machine, True)
             self._engine.finalize_object()
             address = self._engine.get_function_address("run")
         self._tables = program.table_arrays()

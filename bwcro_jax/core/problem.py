@@ -1,5 +1,6 @@
 """What a policy is told: about the problem before the first step, and on each step."""
 
+import functools
 from typing import Literal
 
 import jax.numpy as jnp
@@ -123,11 +124,12 @@ class Obs(Component):
 def _best(scores: Array, priority: Array) -> Array:
     bits = (len(scores) - 1).bit_length()
     tickets = (priority << bits) | jnp.arange(len(scores), dtype=jnp.int32)
-    lowest = jnp.array(-jnp.inf, float)
     if len(scores) <= _MOST_ARMS_IN_ONE_PASS:
-        _, ticket = lax.reduce((scores, tickets), (lowest, jnp.int32(0)), _better, (0,))
+        _, ticket = functools.reduce(_better, zip(scores, tickets, strict=True))
     else:  # two passes take half the comparisons
-        top = lax.reduce(scores, lowest, lambda a, b: lax.select(b > a, b, a), (0,))
+        top = lax.reduce(
+            scores, jnp.array(-jnp.inf, float), lambda a, b: lax.select(b > a, b, a), (0,)
+        )
         ticket = jnp.max(jnp.where(scores == top, tickets, 0))
     return jnp.asarray(ticket & ((1 << bits) - 1))
 

@@ -107,8 +107,8 @@ class Reg:
 class Assembler:
     """With a `width` of 1 nothing is varying, and the code is that of one trial."""
 
-    def __init__(self, width: int, has_fma: bool = True) -> None:
-        self.width, self.has_fma = width, has_fma
+    def __init__(self, width: int, has_fma: bool = True, avx512: bool = False) -> None:
+        self.width, self.has_fma, self.avx512 = width, has_fma, avx512
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self.declarations: set[str] = set()

@@ -1,4 +1,4 @@
-"""Polynomials, from the constant term up. `python -m benchmarks.fit_functions` writes this."""
+"""Polynomials, from the constant term up. benchmarks.fit_functions writes this."""
 
 # fmt: off
 # (ln(1 + f) − f)/f², in f

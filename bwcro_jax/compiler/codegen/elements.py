@@ -126,7 +126,7 @@ class Elements:
         """Run `body` on each index of a shape, in row-major order."""
         if not shape:
             body(outer)
-        elif math.prod(shape) * max(cost, 1) <= _UNROLLED_COST or shape[0] == 1:
+        elif math.prod(shape) * max(cost, 4) <= _UNROLLED_COST or shape[0] == 1:
             for position in range(shape[0]):
                 self.nest(shape[1:], cost, body, (*outer, position))
         else:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bwcro_jax.compiler.codegen import elementary, incomplete, special
+from bwcro_jax.compiler.codegen import elementary, incomplete, roots, special
 from bwcro_jax.compiler.codegen.assembler import Reg
 from bwcro_jax.compiler.codegen.numbers import convert, integer_like, is_nan
 from bwcro_jax.compiler.ir import BOOL, DType
@@ -139,7 +139,7 @@ FUNCTIONS: dict[str, Function] = {
     "round_even": _intrinsic("roundeven"),
     "round_away": Function(elementary.round_away, 5),
     "sqrt": _intrinsic("sqrt", 3),
-    "rsqrt": Function(lambda x: 1 / x.call("sqrt"), 6),
+    "rsqrt": Function(roots.rsqrt, 6),
     "threefry": Function(_threefry, 75),
     **{f.__name__: Function(f, 25) for f in elementary.COMMON},
     **{f.__name__: Function(f, 80) for f in (*elementary.RARE, *special.FUNCTIONS)},

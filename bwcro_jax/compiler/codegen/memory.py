@@ -17,9 +17,10 @@ _ALIGNMENT = 64
 # Small arrays go on the stack, where LLVM can keep them in registers. The rest go in the scratch
 # area, so a thread's stack holds at most _STACK_BYTES of arrays whatever the program.
 _STACK_BYTES = 2**16
-_SMALL_ELEMENTS = 32
+_SMALL_ELEMENTS = 30
 # Up to this many candidates, comparing a lane's index with each beats a hardware gather.
 _MOST_SELECTS = 24
+_MOST_IN_REGISTERS = 4
 
 
 def flattened(asm: Assembler, index: Index, shape: Shape, dtype: DType = INT32) -> int | Reg:
@@ -58,6 +59,12 @@ class Buffer:
     @property
     def _stored(self) -> DType:
         return _BYTE if self.dtype == BOOL and self.in_bytes else self.dtype
+
+    @property
+    def _takes_masks(self) -> bool:
+        """A masked store saves a load and a blend, but keeps its array out of registers."""
+        large = math.prod(self.shape) > _MOST_IN_REGISTERS
+        return self.asm.avx512 and self.varying and large and self.dtype.itemsize >= 4
 
     def _address(self, offset: int | Reg) -> str:
         asm, scalar = self.asm, scalar_type(self._stored)
@@ -115,6 +122,17 @@ class Buffer:
     def _write(self, offset: int | Reg, value: Reg, mask: Reg | None) -> None:
         asm, stored = self.asm, self._stored
         scattered = isinstance(offset, Reg) and offset.varying
+        if mask is not None and not scattered and self._takes_masks:
+            name = f"llvm.masked.store.{asm.suffix(stored, True)}.p0"
+            new = asm.spread(value).cast("zext", stored)
+            operands = (
+                str(new),
+                self._address(offset),
+                f"i32 {stored.itemsize}",
+                str(asm.spread(mask)),
+            )
+            asm.lines.append(asm.call(name, "void", *operands))
+            return
         if mask is not None and not scattered:
             value = mask.choose(value, self._read(offset))
         value = (asm.spread(value) if self.varying else value).cast("zext", stored)

@@ -20,6 +20,8 @@ def is_nan(x: Reg) -> Reg:
 def convert(x: Reg, dtype: DType) -> Reg:
     if dtype == BOOL:
         return x.ne(0)
+    if x.dtype == BOOL and dtype.kind == "f":  # one instruction, where converting takes three
+        return x.choose(x.asm.const(1, dtype), 0)
     wider = dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL
     signed = x.dtype.kind == "i"
     if dtype.kind == "f":
