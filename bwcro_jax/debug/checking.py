@@ -16,6 +16,7 @@ from bwcro_jax.engine.commitment import Commitment, commitment
 from bwcro_jax.engine.job import cast_setting, numerics
 from bwcro_jax.engine.recording import Recording, record
 from bwcro_jax.engine.setting import Setting
+from bwcro_jax.engine.sizing import Size
 from bwcro_jax.engine.step import Trial, begin, blank_feedback, decide, observe
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.spec.cell import single_cell
@@ -54,12 +55,12 @@ def check_policy(
         except InputError as error:
             refusals.append(str(error))
         else:
-            return list(_faults(cell.setting))
+            return list(_faults(cell.setting, cell.size))
     return refusals[:1]
 
 
-def _faults(setting: Setting) -> Iterator[str]:
-    recording = record(setting, seed=0, trial=0, precision="float32", engine="auto")
+def _faults(setting: Setting, size: Size) -> Iterator[str]:
+    recording = record(setting, size, seed=0, trial=0, precision="float32", engine="auto")
     yield from _bad_values(recording, setting.env.problem().arms)
     with numerics("float32"):
         setting = cast_setting(setting, "float32")

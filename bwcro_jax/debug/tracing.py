@@ -55,7 +55,7 @@ def trace(
         raise InputError(
             f"horizon = {setting.horizon:,}: a trace would need {needed / 1e9:,.0f} GB of memory"
         )
-    recording = record(setting, cell.spec.seed, trial, precision, cell.spec.engine)
+    recording = record(setting, cell.size, cell.spec.seed, trial, precision, cell.spec.engine)
     outcomes = recording.outcomes
     variables: Variables = {
         "action": ("t", outcomes.action),

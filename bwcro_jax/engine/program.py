@@ -64,16 +64,16 @@ class Programs:
             return "native" if device.platform == "cpu" and not self.obstacle else "xla"
         return asked
 
+    def width(self, device: Device, engine: str, lanes: int, size: sizing.Size) -> int:
+        if self.prints:
+            return 1
+        if device.platform != "cpu":
+            return 1 if engine == "native" else sizing.accelerator_width(lanes, size.held, device)
+        return sizing.xla_width(size) if engine == "xla" else sizing.native_width(size, lanes)
+
     def kernels(self, device: Device, asked: Engine, lanes: int, size: sizing.Size) -> Kernels:
         engine = self.engine_on(device, asked)
-        if self.prints:
-            width = 1
-        elif device.platform != "cpu":
-            width = 1 if engine == "native" else sizing.accelerator_width(lanes, size.held, device)
-        elif engine == "xla":
-            width = sizing.xla_width(size)
-        else:
-            width = sizing.native_width(size, lanes)
+        width = self.width(device, engine, lanes, size)
         start = self.start.kernel(engine, device, width)
         advance = self.advance.kernel(engine, device, width)
         return Kernels(start, advance, engine, width, self.advance.shapes.commitment is not None)

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.engine.batching import Engine, Traced, per_lane
-from bwcro_jax.engine.job import Precision, numerics, stack_cells
+from bwcro_jax.engine.job import Job, Precision, numerics, stack_cells
 from bwcro_jax.engine.program import Programs, obstacle_to_native, programs_for, warn_of_slow_engine
 from bwcro_jax.engine.setting import Setting
+from bwcro_jax.engine.sizing import Size
 from bwcro_jax.engine.step import Outcome, Trial, step
-from bwcro_jax.engine.streams import trial_keys
 
 _STEPS_PER_CALL = 64
 
@@ -48,22 +48,28 @@ def _recorder(programs: Programs) -> Traced[tuple[Trial, Recording]]:
 
 
 def record(
-    setting: Setting, seed: int, trial: int, precision: Precision, engine: Engine
+    setting: Setting, size: Size, seed: int, trial: int, precision: Precision, engine: Engine
 ) -> Recording:
     """The steps are on the first axis. An environment that is exhausted gives fewer than T."""
     stacked, device, blocks = stack_cells([setting], precision), jax.local_devices()[0], []
     if obstacle := obstacle_to_native(stacked, precision, engine):
         warn_of_slow_engine("the policy", obstacle)
+    job = Job(stacked, seed, range(trial, trial + 1), np.zeros(0), precision, size, engine)
     with numerics(precision):
         programs = programs_for(stacked, precision)
         chosen = programs.engine_on(device, engine)
-        start = programs.start.kernel(chosen, device, 1)
-        recorder = _recorder(programs).kernel(chosen, device, 1)
-        now = start(stacked, trial_keys(seed, np.array([trial])), lanes=1, used=1).trial
+        # XLA's rounding depends on the width, so there copies of the trial fill a sweep's batch.
+        width = programs.width(device, chosen, 1, size) if chosen == "xla" else 1
+        copies, sizes = np.zeros(width, int), {"lanes": width, "used": 1}
+        stacked, recorder = (
+            job.setting_of(copies),
+            _recorder(programs).kernel(chosen, device, width),
+        )
+        now = programs.start.kernel(chosen, device, width)(stacked, job.keys(copies), **sizes).trial
         for done in range(0, setting.horizon, _STEPS_PER_CALL):
-            now, block = recorder(stacked, now, np.array(done, np.int32), lanes=1, used=1)
-            blocks.append(block)
-            if not np.all(block.outcomes.counted):
+            now, block = recorder(stacked, now, np.array(done, np.int32), **sizes)
+            blocks.append(jax.tree.map(lambda rows: np.asarray(rows)[..., 0].copy(), block))
+            if not np.all(blocks[-1].outcomes.counted):
                 break
-    whole: Recording = jax.tree.map(lambda *parts: np.concatenate(parts)[..., 0], *blocks)
+    whole: Recording = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
     return jax.tree.map(lambda leaf: leaf[: np.sum(whole.outcomes.counted)], whole)
