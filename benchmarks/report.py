@@ -6,6 +6,7 @@ from typing import Any
 NAMES = {
     "bwcro_jax": "bwcro_jax",
     "users_policy": "a user's own policy",
+    "xla": "the xla engine",
     "c": "C, vectorised",
     "numba": "Numba",
     "textbook": "textbook JAX",
@@ -65,7 +66,8 @@ def chart(report: dict[str, Any], path: Path) -> None:
         order = sorted(rows, key=lambda name: -rows[name]["nanoseconds"])
         times = [rows[name]["nanoseconds"] for name in order]
         colours = [
-            "#0072B2" if name in ("bwcro_jax", "users_policy") else "#BBBBBB" for name in order
+            "#0072B2" if name in ("bwcro_jax", "users_policy", "xla") else "#BBBBBB"
+            for name in order
         ]
         bars = ax.barh([NAMES[name] for name in order], times, color=colours, log=True)
         ax.bar_label(bars, list(map(_figure, times)), padding=3, fontsize=8)

@@ -60,6 +60,18 @@ def commitment(run: Race) -> Iterator[Check]:
     )
 
 
+def options(run: Race) -> Iterator[Check]:
+    entries = {
+        "plain": _ours(32768, 10**4),
+        "late": _ours(32768, 10**4, labels={"delay": 1000}),
+        "single": _ours(4096, 10**4, policies="thompson"),
+        "double": _ours(4096, 10**4, policies="thompson", precision="float64"),
+    }
+    plain, late, single, double = (timing.median for timing in run(entries, 5).values())
+    yield Check("UCB with delay = 1000, over none", late / plain, 2.5)
+    yield Check("Thompson sampling in float64, over float32", double / single, 4)
+
+
 def checkpoints(run: Race) -> Iterator[Check]:
     """Times the writes themselves: two one-minute runs differ by more than the writes take."""
     from benchmarks.contenders.run_bwcro_jax import sweep
@@ -84,7 +96,9 @@ def checkpoints(run: Race) -> Iterator[Check]:
     yield Check(what, sum(writes) / total, 0.05)
 
 
-CHECKS = {check.__name__: check for check in (growth, first_compile, commitment, checkpoints)}
+CHECKS = {
+    check.__name__: check for check in (growth, first_compile, commitment, options, checkpoints)
+}
 
 
 def run_check(name: str, environments: Path) -> list[Check]:

@@ -18,7 +18,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 # Asked in another process, so that this one holds no memory on a GPU.
 _DEVICE = "import jax; d = jax.devices(); print(jax.__version__, len(d), d[0].device_kind)"
-_JAX_CONTENDERS = ("bwcro_jax", "users_policy", "textbook")
+_JAX_CONTENDERS = ("bwcro_jax", "users_policy", "xla", "textbook")
 _GPU_TRIALS = 64  # times as many, to fill the card
 
 
@@ -43,6 +43,8 @@ def _machine() -> dict[str, Any]:
 def _compare(workload: Workload, options: argparse.Namespace, on_gpu: bool) -> dict[str, Any]:
     scale = dict.fromkeys(_JAX_CONTENDERS, _GPU_TRIALS) if on_gpu and not workload.gaps else {}
     trials = {name: count * scale.get(name, 1) for name, count in workload.trials.items()}
+    if on_gpu:  # either engine may be the faster there
+        trials = {"xla": trials["bwcro_jax"]} | trials
     sized = dataclasses.replace(workload, trials=trials)
     entries = {name: Entry(name, sized) for name in trials if name in options.contenders}
     timings = race(entries, options.repeats, options.environments)

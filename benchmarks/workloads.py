@@ -50,42 +50,45 @@ class Workload:
 
 _GAPS = tuple(np.linspace(0.025, 0.5, 20).tolist())
 _PUBLISHED = {"smpybandits": 8, "reinforced_lib": 256}
+_USERS = {"xla": 4.0}
 
 WORKLOADS = {
     "UCB, k = 2": Workload(
         "ucb",
         2,
         10**4,
-        {
-            "bwcro_jax": 32768,
-            "users_policy": 32768,
-            "textbook": 2048,
-            "numba": 16384,
-            "c": 65536,
-            **_PUBLISHED,
-        },
-        {"numba": 2, "textbook": 15},
+        {"bwcro_jax": 65536, "users_policy": 65536, "xla": 8192, "textbook": 2048}
+        | {"numba": 16384, "c": 65536, **_PUBLISHED},
+        {"numba": 5, "c": round(1 / 1.15, 2), "textbook": 15},
     ),
     "UCB, k = 10": Workload(
-        "ucb", 10, 10**4, {"bwcro_jax": 8192, "textbook": 1024, "numba": 8192}, {"numba": 1}
+        "ucb",
+        10,
+        10**4,
+        {"bwcro_jax": 32768, "xla": 2048, "textbook": 1024, "numba": 8192},
+        {"numba": 3.2},
     ),
     "UCB, k = 100": Workload(
-        "ucb", 100, 10**4, {"bwcro_jax": 2048, "textbook": 256, "numba": 2048}, {"numba": 1}
+        "ucb",
+        100,
+        10**4,
+        {"bwcro_jax": 4096, "xla": 512, "textbook": 256, "numba": 2048},
+        {"numba": 2},
     ),
     "LinUCB, d = k = 5": Workload(
         "linucb",
         5,
         10**4,
-        {"bwcro_jax": 2048, "textbook": 64, "numba": 1024, "coba": 2},
-        {"numba": 1.5, "textbook": 8},
+        {"bwcro_jax": 4096, "xla": 512, "textbook": 64, "numba": 1024, "coba": 2},
+        {"numba": 2.3, "textbook": 8},
         dim=5,
     ),
     "linear DMR, d = k = 5": Workload(
         "linear_dmr",
         5,
         10**4,
-        {"bwcro_jax": 1024, "textbook": 32, "numba": 512},
-        {"numba": 1, "textbook": 15},
+        {"bwcro_jax": 2048, "textbook": 32, "numba": 512},
+        {"numba": 3.3, "textbook": 15},
         dim=5,
     ),
     "linear DMR, d = 35, k = 20": Workload(
@@ -93,14 +96,23 @@ WORKLOADS = {
         20,
         10**4,
         {"bwcro_jax": 64, "textbook": 8, "numba": 32},
-        {"textbook": 10},
+        {"numba": 2.8, "textbook": 10},
         dim=35,
     ),
     "WiW, 20 gaps, T = 10⁶": Workload(
-        "wiw", 2, 10**6, {"bwcro_jax": 1000, "numba": 1000}, {"numba": 1}, gaps=_GAPS
+        "wiw", 2, 10**6, {"bwcro_jax": 1000, "numba": 1000}, {"numba": 2.5}, gaps=_GAPS
     ),
     "DMR, 20 gaps, T = 10⁶": Workload(
-        "dmr", 2, 10**6, {"bwcro_jax": 1000, "numba": 1000}, {"numba": 1}, gaps=_GAPS
+        "dmr", 2, 10**6, {"bwcro_jax": 1000, "numba": 1000}, {"numba": 2.5}, gaps=_GAPS
+    ),
+    "a user's `random.beta`, k = 10": Workload(
+        "plain_thompson", 10, 1000, {"bwcro_jax": 1024, "xla": 1024}, _USERS
+    ),
+    "a user's `argsort`, k = 10": Workload(
+        "top_two", 10, 1000, {"bwcro_jax": 32768, "xla": 4096}, _USERS
+    ),
+    "a user's `while_loop`, k = 10": Workload(
+        "kl_ucb", 10, 1000, {"bwcro_jax": 4096, "xla": 2048}, _USERS
     ),
 }
 

@@ -1,4 +1,4 @@
-"""This project, through its public sweep."""
+"""This project, through its public sweep, on the native engine."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.contenders import Run
+from benchmarks.users_policies import POLICIES
 from benchmarks.workloads import Workload
 from bwcro_jax import envs, run
 
@@ -20,7 +21,8 @@ def sweep(workload: Workload, trials: int, **changes: Any) -> xr.Dataset:
     else:
         env = envs.Bernoulli(means=workload.means[0])
     keys: dict[str, Any] = {
-        "policies": workload.policy,
+        "policies": POLICIES.get(workload.policy, workload.policy),
+        "engine": "native",
         "horizon": workload.horizon,
         "cost": workload.cost,
     }

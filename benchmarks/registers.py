@@ -1,0 +1,74 @@
+"""Assembles sweeps' kernels with NVIDIA's ptxas, which needs no card, and prints what they use."""
+
+import importlib.metadata
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import bwcro_jax as bw
+from bwcro_jax.compiler import Program
+from bwcro_jax.compiler.ptx import gpu_module, ptx_of
+from bwcro_jax.engine.job import numerics, stack_cells
+from bwcro_jax.engine.program import programs_for
+from bwcro_jax.engine.setting import Setting
+from bwcro_jax.spec.cell import single_cell
+
+_SWEEPS = {
+    "UCB, k = 2": ("ucb", bw.envs.TwoArmed(gap=0.1)),
+    "UCB, k = 100": ("ucb", bw.envs.BernoulliPrior(arms=100)),
+    "Thompson sampling, k = 10": ("thompson", bw.envs.BernoulliPrior(arms=10)),
+    "`voi`, k = 10": ("voi", bw.envs.BernoulliPrior(arms=10)),
+    "LinUCB, d = k = 5": ("linucb", bw.envs.Linear()),
+    "linear DMR, d = k = 5": ("linear_dmr", bw.envs.Linear()),
+    "`linear_voi`, d = k = 5": ("linear_voi", bw.envs.Linear()),
+    "linear DMR, d = 35, k = 20": ("linear_dmr", bw.envs.Linear(arms=20, dim=35)),
+}
+
+
+class Usage(NamedTuple):
+    """Of one thread."""
+
+    registers: int
+    spilled_bytes: int
+    scratch_bytes: int
+
+
+def assembled(setting: Setting, capabilities: Iterable[int]) -> dict[int, Usage]:
+    """What the kernel that steps a trial uses, on cards of each compute capability."""
+    files = importlib.metadata.files("nvidia-cuda-nvcc") or []
+    ptxas = next(file.locate() for file in files if file.name == "ptxas")
+    with numerics("float32"):
+        program = programs_for(stack_cells([setting], "float32"), "float32").advance.program
+    if not isinstance(program, Program):
+        raise program
+    module, usage = gpu_module(program), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for capability in capabilities:
+            Path(folder, "run.ptx").write_text(ptx_of(module, capability))
+            command = [str(ptxas), "--verbose", f"--gpu-name=sm_{capability}", "run.ptx"]
+            said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+            if said.returncode:
+                raise RuntimeError(said.stderr)
+            registers, spills = (
+                int(re.findall(rf"(\d+) {what}", said.stderr)[0])
+                for what in ("registers", "bytes spill stores")
+            )
+            usage[capability] = Usage(registers, spills, module.scratch_bytes)
+    return usage
+
+
+def main() -> None:
+    print("| sweep | registers, sm_80 | sm_90 | bytes spilled, sm_80 | sm_90 | scratch bytes |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, (policy, env) in _SWEEPS.items():
+        cell = single_cell(policy, env=env, horizon=10**4, cost=1)
+        old, new = assembled(cell.setting, (80, 90)).values()
+        numbers = old.registers, new.registers, old.spilled_bytes, new.spilled_bytes
+        print(f"| {name} | {' | '.join(f'{n:,}' for n in (*numbers, new.scratch_bytes))} |")
+
+
+if __name__ == "__main__":
+    main()
