@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # uv leaves bytecode to the first import. Without it, every command would start seconds later.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test fuzz lint api wheel-check lowest-check benchmark
+.PHONY: run test fuzz lint api wheel-check lowest-check newest-check gpu-check benchmark
 
 run: $(VENV)/.core
 	$(BIN)/bwcro sweep docs/first_sweep.toml --out results/first_sweep
@@ -36,6 +36,15 @@ lowest-check: | $(BIN)/uv
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed --out results/benchmark
 
+newest-check: | $(BIN)/uv
+	bash .ci/check-newest $(BIN)
+
+# The tests ask for each engine by name, on the first device that JAX finds.
+gpu-check: $(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.cuda
+	$(BIN)/python -c "import jax; assert jax.default_backend() == 'gpu', 'JAX finds no GPU'"
+	$(BIN)/pytest tests/engine
+	$(BIN)/python -m benchmarks.speed --out results/gpu --contenders bwcro_jax xla textbook --checks
+
 # uv installs in seconds what takes pip minutes.
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -45,6 +54,6 @@ $(VENV)/.core: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+$(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
 	touch $@

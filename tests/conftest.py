@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
 
 from bwcro_jax.cli import main
 
 matplotlib.use("Agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session")

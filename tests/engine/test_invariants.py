@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 import bwcro_jax as bw
 from bwcro_jax import policies as p
+from bwcro_jax.compiler import cpu
+from bwcro_jax.compiler.program import optimised
 from bwcro_jax.engine import runner
 
 PER_TRIAL = ["regret", "action_regret", "labels", "reward", "ended_on_best"]
@@ -34,12 +36,13 @@ def two_armed(policies=POLICIES, gap=0.3, **keys):
     curve_spacing=st.sampled_from(["linear", "log"]),
 )
 def test_accounts_add_up(gap, cost, horizon, **keys):
-    results = two_armed(gap=gap, cost=cost, horizon=horizon, **keys)
-    close = {"rtol": 1e-5, "atol": 1e-6 * horizon}
-    np.testing.assert_allclose(
-        results.regret, results.action_regret + cost * results.labels, **close
-    )
-    np.testing.assert_allclose(results.regret + results.reward, horizon * (1 + gap) / 2, **close)
+    results = two_armed(gap=gap, cost=cost, horizon=horizon, keep="arm_counts", **keys)
+    close, worse = {"rtol": 1e-5, "atol": 1e-6 * horizon}, results.pulls_by_arm.isel(arm=0)
+    # From integer counts, which are kept apart from the sums.
+    regret = gap * worse + cost * results.labels_by_arm.sum("arm")
+    np.testing.assert_allclose(results.regret, regret, **close)
+    np.testing.assert_allclose(results.reward + regret, horizon * (1 + gap) / 2, **close)
+    assert (results.pulls_by_arm.sum("arm") == horizon).all()
     assert ((results.labels >= 0) & (results.labels <= horizon)).all()
     assert ((results.action_regret >= 0) & (results.action_regret <= horizon * (gap + 1e-6))).all()
     assert results.step[-1] == horizon
@@ -181,7 +184,7 @@ def test_float32_makes_the_decisions_of_float64_with_contexts():
     assert np.mean(agreed) >= 0.9
 
 
-def test_a_20_by_20_grid_and_then_another_trace_a_policy_once():
+def test_a_20_by_20_grid_and_then_another_trace_a_policy_once(monkeypatch):
     calls, compiles = collections.Counter(), []
 
     class Counting(p.WiW):
@@ -200,10 +203,15 @@ def test_a_20_by_20_grid_and_then_another_trace_a_policy_once():
     def listen(event, seconds, **details):
         compiles.extend([event] if "jaxpr_to_mlir" in event else [])
 
+    def noting(*arguments):
+        compiles.append("native")
+        return optimised(*arguments)
+
     first = two_armed(
         Counting(), gap=np.linspace(0, 1, 20), cost=np.geomspace(0.1, 9, 20), trials=3
     )
     assert first.regret.shape == (1, 20, 20, 3)
+    monkeypatch.setattr(cpu, "optimised", noting)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         two_armed(
@@ -212,7 +220,8 @@ def test_a_20_by_20_grid_and_then_another_trace_a_policy_once():
         two_armed(Counting(), cost=1.0, trials=500)
         assert not compiles
         jax.jit(lambda x: x + 1)(jnp.zeros(3))
-        assert compiles
+        two_armed(Alternating(), precision="float64", keep="arm_counts")
+        assert len(set(compiles)) == 2
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert calls == {"init": 1, "step": 1, "update": 1}

@@ -1,0 +1,149 @@
+"""Whatever is valid JAX in a user's policy runs as plain JAX runs it, and no failure is silent."""
+
+import json
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import bwcro_jax as bw
+from tests.own_parts import EpsilonGreedy
+
+TWO_ARMS = bw.envs.Bernoulli(means=[0.4, 0.6])
+ENGINES = pytest.mark.parametrize("engine", ["native", "xla"])
+
+
+def swept(policy, env=TWO_ARMS, **keys):
+    keys = {"horizon": 40, "cost": 0.1, "trials": 5} | keys
+    return bw.run(env=env, policies={"mine": policy}, **keys).squeeze("policy")
+
+
+@jax.jit
+def jitted_branch(total, x):
+    return lax.cond(x > 0.5, lambda: total + x, lambda: total - 1), None
+
+
+class Unusual(bw.Policy):
+    scale: float = 2.0
+
+    def init(self, problem):
+        numbers = {name: jnp.zeros(()) for name in "narrow keys diag checkpoint scan empty".split()}
+        return jax.random.key(7), problem.key, numbers | {"applied": jnp.ones(problem.arms)}
+
+    def step(self, state, key, obs):
+        fixed, own, old = state
+        fixed, used = jax.random.split(fixed)
+        action = jax.random.bernoulli(key).astype(jnp.int32)
+        draws = jax.random.uniform(jnp.stack([used, own, key])[action + obs.t % 2], (3,))
+        branch = jax.checkpoint(lambda x: lax.cond(x > 0.5, jnp.square, jnp.negative, x))
+        new = {
+            "narrow": jnp.arange(300.0)[(100 + action).astype(jnp.int8)],
+            "keys": draws[0],
+            "diag": jnp.diag(jnp.arange(3.0) * obs.t)[action + 1] @ draws * self.scale,
+            "checkpoint": branch(draws[1]),
+            "scan": lax.scan(jitted_branch, jnp.zeros(()), draws)[0],
+            "empty": draws[:0].sum() + 1,
+        }
+        return (fixed, own, old | {name: old[name] + new[name] for name in new}), action, True
+
+    def update(self, state, action, reward):
+        applied = state[2]["applied"].at[action].apply(lambda x: x + 1)
+        return (*state[:2], state[2] | {"applied": applied})
+
+    def metrics(self, state):
+        return state[2]
+
+
+@ENGINES
+def test_unusual_jax_gives_what_one_plain_trial_gives(engine):
+    results = swept(Unusual(), engine=engine)
+    plain = jax.jit(lambda key: bw.rollout(Unusual(), TWO_ARMS, key, horizon=40, cost=0.1).state[2])
+    for trial in range(5):
+        for name, value in plain(jax.random.key(trial)).items():
+            np.testing.assert_allclose(results[name][trial], value, rtol=1e-5, err_msg=name)
+    assert (results.applied.sum("applied_dim_0") == 42).all()
+
+
+class HalfPrecision(EpsilonGreedy):
+    def metrics(self, state):
+        ones = (state["count"][0] * jnp.zeros(1000) + 1).astype(jnp.bfloat16)
+        return {"product": (ones @ ones).astype(float)}
+
+
+def test_a_primitive_without_a_rule_is_named_once_and_runs_on_xla():
+    policies = {"half": HalfPrecision(), "plain": EpsilonGreedy()}
+    keys = {"env": TWO_ARMS, "policies": policies, "horizon": [30, 40], "cost": 0.1, "trials": 5}
+    with pytest.warns(
+        UserWarning, match=r"policies.half .* xla .*bfloat16.*test_users_code.py:\d+"
+    ) as seen:
+        results = bw.run(**keys)
+    assert len(seen) == 1
+    assert json.loads(results.attrs["engine"]) == {"half": "xla", "plain": "native"}
+    assert (results["product"].sel(policy="half") == 1000).all()
+    with pytest.raises(bw.InputError, match=r'policies.half: engine = "native" has no rule for'):
+        bw.run(engine="native", **keys)
+    with warnings.catch_warnings(action="error"):
+        swept(HalfPrecision(), engine="xla")
+
+
+class Chatty(bw.Env):
+    def problem(self):
+        return bw.Problem(arms=2)
+
+    def round(self, instance, t, noise):
+        jax.debug.print("step {}", t)
+        return bw.Round(jnp.array([0.4, 0.6]))
+
+
+def test_debug_print_shows_real_steps_only(capsys):
+    swept("wiw", Chatty(), horizon=3, trials=2, engine="xla", workers=1)
+    jax.effects_barrier()
+    assert sorted(capsys.readouterr().out.splitlines()) == [f"step {t // 2}" for t in range(2, 8)]
+
+
+class NaiveUCB(EpsilonGreedy):
+    def step(self, state, key, obs):
+        counts, totals = state["count"], state["total"]
+        return state, obs.argmax(totals / counts + jnp.sqrt(2 * jnp.log(obs.t) / counts)), True
+
+
+class BrieflyNaN(EpsilonGreedy):
+    def init(self, problem):
+        return jnp.zeros(2)
+
+    def step(self, state, key, obs):
+        return state.at[1].set(jnp.where(obs.t == 7, jnp.nan, 0)), 0, False
+
+    def update(self, state, action, reward):
+        return state
+
+
+@ENGINES
+@pytest.mark.parametrize(
+    ("policy", "cause"), [(NaiveUCB(), "score is NaN"), (BrieflyNaN(), "hold a NaN")]
+)
+def test_a_nan_is_an_error_that_names_the_policy_and_a_trial(policy, cause, engine):
+    with pytest.raises(bw.InputError, match=rf"policies.mine: in trial 0 .*{cause}"):
+        swept(policy, engine=engine)
+
+
+class Checking(bw.policies.VoI):
+    def step(self, state, key, obs):
+        state, action, label = super().step(state, key, obs)
+        return state, action, label | (obs.t % 100 == 0)
+
+
+def test_a_class_that_overrides_step_inherits_no_commitment():
+    steps = bw.trace(Checking(), TWO_ARMS, horizon=5000, cost=0.1)
+    assert swept(Checking(), horizon=5000).labels[0] == steps.label.sum() > 50
+
+
+@ENGINES
+def test_a_trace_is_that_trial_of_the_sweep_despite_ties(engine):
+    env, keys = bw.envs.Linear(arms=3, dim=3), {"horizon": 30, "cost": 0.1, "engine": engine}
+    results = swept("linucb", env, trials=30, **keys)
+    traced = [bw.trace("linucb", env, trial=trial, **keys).regret.sum() for trial in range(30)]
+    np.testing.assert_allclose(results.regret, traced, rtol=1e-5)

@@ -1,0 +1,99 @@
+"""What a sweep records on request, and a policy's own metrics."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+import bwcro_jax as bw
+from tests.own_parts import EpsilonGreedy
+
+ENV = bw.envs.Bernoulli(means=[0.2, 0.5, 0.8])
+EVERYTHING = ["arm_counts", "metric_curves", "trial_curves"]
+
+
+class Reporting(EpsilonGreedy):
+    name: str = "wins"
+
+    def init(self, problem):
+        return super().init(problem) | {"luck": jax.random.uniform(problem.key)}
+
+    def update(self, state, action, reward):
+        return state | super().update(state, action, reward)
+
+    def metrics(self, state):
+        return {self.name: state["total"].sum(), "tries": state["count"], "luck": state["luck"]}
+
+
+def swept(policies, **keys):
+    keys = {"horizon": 3000, "cost": 0.5, "trials": 3, "curve_points": 40} | keys
+    return bw.run(env=ENV, policies=policies, **keys)
+
+
+def test_counts_curves_and_metrics_are_those_of_each_trace(tmp_path):
+    policies = {"mine": Reporting(), "wiw": bw.policies.WiW()}
+    results = swept(policies, keep=EVERYTHING, out=tmp_path)
+    xr.testing.assert_identical(bw.load(tmp_path), results)
+    marks = results.step.values - 1
+    for name, policy in policies.items():
+        for trial in range(3):
+            ours = results.sel(policy=name, trial=trial)
+            steps = bw.trace(policy, ENV, horizon=3000, cost=0.5, trial=trial)
+            actions, paid = steps.action.values, steps.label.values
+            assert ours.final_arm == actions[-1]
+            np.testing.assert_array_equal(ours.pulls_by_arm, np.bincount(actions))
+            np.testing.assert_array_equal(ours.labels_by_arm, np.bincount(actions[paid]))
+            regrets = steps.regret.values.cumsum()[marks]
+            np.testing.assert_allclose(ours.regret_trial_curve, regrets, rtol=1e-6)
+            if name == "mine":
+                wins = np.cumsum(steps.reward.values * paid)
+                np.testing.assert_array_equal(ours.wins_trial_curve, wins[marks])
+                np.testing.assert_array_equal(ours.tries, ours.labels_by_arm)
+                assert ours.wins == wins[-1]
+    mine = results.sel(policy="mine")
+    np.testing.assert_allclose(mine.wins_curve, mine.wins_trial_curve.mean("trial"))
+    assert len(set(mine.luck.values)) == 3
+    assert results.wins.sel(policy="wiw").isnull().all()
+
+
+def test_a_confusion_matrix_has_a_row_for_each_true_class():
+    class FirstAnswer(EpsilonGreedy):
+        def step(self, state, key, obs):
+            return state, 0, False
+
+    table = {"x": [1.0, 2.0, 3.0, 4.0], "class": ["a", "b", "b", "b"]}
+    env = bw.envs.Classification(table=table, order="file")
+    results = bw.run(env=env, policies=FirstAnswer(), horizon=4, cost=1, trials=1, keep="confusion")
+    assert results.confusion.squeeze().transpose("class", "arm").values.tolist() == [[1, 0], [3, 0]]
+
+
+def test_a_sweep_grows_with_its_trial_curves_but_keep_cannot_change(tmp_path):
+    keys = {"policies": "wiw", "keep": "trial_curves"}
+    swept(horizon=[10], out=tmp_path, **keys)
+    xr.testing.assert_equal(
+        swept(horizon=[10, 90], out=tmp_path, **keys), swept(horizon=[10, 90], **keys)
+    )
+    with pytest.raises(bw.InputError, match="keep was"):
+        swept("wiw", horizon=[10, 90], out=tmp_path)
+
+
+class Flat(Reporting):
+    def metrics(self, state):
+        return {"tries": jnp.sum(state["count"])}
+
+
+@pytest.mark.parametrize(
+    ("policies", "keys", "message"),
+    [
+        ("ucb", {"keep": "arm_count"}, "arm_counts"),
+        ("ucb", {"keep": "confusion"}, "needs a classification environment"),
+        ("ucb", {"keep": "trial_curves", "trials": 10**7, "curve_points": 3000}, "GB of memory"),
+        (Reporting(name="regret"), {}, "another use for the name 'regret'"),
+        (Reporting(name="epsilon", epsilon=[0.1, 0.2]), {}, "another use for the name 'epsilon'"),
+        ([Reporting(), Flat()], {}, "'tries' has 0 dimensions here, and 1"),
+    ],
+)
+def test_what_cannot_be_recorded_is_refused(policies, keys, message):
+    with pytest.raises(bw.InputError, match=message):
+        swept(policies, **keys)
