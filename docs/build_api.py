@@ -1,6 +1,5 @@
 """Writes api.md from the docstrings, whose examples the tests run."""
 
-import dataclasses
 import inspect
 import re
 from collections.abc import Iterator
@@ -8,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import bwcro_jax
-from bwcro_jax.core import Component
 
 _PREAMBLE = """# API reference
 
 Every export, with `import bwcro_jax as bw`. An example also assumes the names of its own section,
 as after `from bwcro_jax.policies import *`. `make api` builds this page from the docstrings.
 """
+_WITH_METHODS = ("Agent", "Env", "Obs", "Policy")
 
 
 def exports() -> Iterator[tuple[str, str, Any]]:
@@ -31,10 +30,19 @@ def _parameters(value: Any) -> str:
     if isinstance(value, type) and issubclass(value, Exception):
         return "message"
     parameters = inspect.signature(value).parameters.values()
-    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
-    text = re.sub(r"<[^<>]*>", "...", str(bare)[1:-1])
-    is_component = dataclasses.is_dataclass(value) and issubclass(value, Component)  # type: ignore[arg-type]
-    return text.removeprefix("*, ") if is_component else text
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return re.sub(r"<[^<>]*>", "...", str(inspect.Signature(bare))[1:-1])
+
+
+def _methods(cls: type) -> Iterator[str]:
+    """The documented methods and properties, a class's own first."""
+    names = dict.fromkeys(name for owner in cls.__mro__ for name in vars(owner) if name[0] != "_")
+    for name in names:
+        member = getattr(cls, name)
+        is_property = isinstance(member, property)
+        if (is_property or inspect.isroutine(member)) and member.__doc__:
+            call = name if is_property else f"{name}({_parameters(member)})"
+            yield f"- `{call}`: {' '.join(member.__doc__.partition('>>>')[0].split())}"
 
 
 def _markdown(docstring: str) -> str:
@@ -52,8 +60,10 @@ def render() -> str:
             current = section
         pieces += [f"### {name}\n", f"`{section}.{name}({_parameters(value)})`\n"]
         pieces.append(_markdown(inspect.cleandoc(value.__doc__)))
+        if section == "bw" and name in _WITH_METHODS:
+            pieces.append("\n".join(_methods(value)) + "\n")
     return "\n".join(pieces)
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("api.md").write_text(render(), encoding="utf-8")
+    (Path(__file__).parent / "reference" / "api.md").write_text(render(), encoding="utf-8")
