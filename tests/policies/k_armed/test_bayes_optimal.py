@@ -6,7 +6,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.policies import BayesOptimal
 from bwcro_jax.policies.numerics.game import Game
-from bwcro_jax.policies.numerics.induction import STOP, induct, reachable
+from bwcro_jax.policies.numerics.induction import KEEP, STOP, induct, reachable
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,62 @@ def test_value_and_graph_match_an_exhaustive_search(totals, weights, cost):
     reward, levels = induct(game, game.horizon)
     assert reward == pytest.approx(searched_reward(game), abs=1e-12)
     assert walked_reward(game, *reachable(game, levels)) == pytest.approx(reward, abs=1e-12)
+
+
+@pytest.mark.parametrize("pilot", [((0, 0), (0, 0)), ((2, 0), (3, 1))])
+def test_under_flip_value_and_graph_match_an_exhaustive_search(pilot):
+    game = Game((1, 1), (3, 3), 0.01, 9, 0.15, *pilot)
+    rate = np.polynomial.Polynomial([0, 1])
+    shown = 0.15 + 0.7 * rate
+
+    @functools.cache
+    def belief(ones, labels):
+        density = (1 - rate) * shown**ones * (1 - shown) ** (labels - ones)
+        return (rate * density).integ()(1) / density.integ()(1)
+
+    def labelled(seen, arm):
+        """The chance of a 0 and of a 1, each with the counts that follow."""
+        chance, (ones, labels) = shown(belief(*seen[arm])), seen[arm]
+        after = [(*seen[:arm], (ones + r, labels + 1), *seen[arm + 1 :]) for r in (0, 1)]
+        return enumerate(zip((1 - chance, chance), after, strict=True))
+
+    @functools.cache
+    def best(left, seen):
+        options = [0.0] if left == 0 else []
+        for arm in range(2 if left else 0):
+            later = sum(p * best(left - 1, after) for _, (p, after) in labelled(seen, arm))
+            options.append(belief(*seen[arm]) + max(best(left - 1, seen), later - game.cost))
+        return max(options)
+
+    def walked(node, left, seen):
+        if (arm := arms[node]) <= STOP:
+            return left * belief(*seen[max(KEEP - arm, 0)])
+        later = (p * walked(after[node, r], left - 1, s) for r, (p, s) in labelled(seen, arm))
+        return belief(*seen[arm]) - game.cost + sum(later)
+
+    reward, levels = induct(game, game.horizon)
+    (arms, after), start = reachable(game, levels), tuple(zip(*pilot, strict=True))
+    assert arms[0] > STOP
+    assert [best(9, start), walked(0, 9, start)] == pytest.approx([reward] * 2, abs=1e-9)
+
+
+def test_under_flip_a_pilot_moves_the_regret_of_a_guess():
+    # The posteriors are 0.4 + 1.2θ and 1.6 − 1.2θ, and the first has the mean 0.6.
+    piloted = BayesOptimal(pilot_labels=[1, 1], pilot_rewards=[1, 0])
+    below = np.polynomial.Polynomial([0, 0.4, 0.6]) * np.polynomial.Polynomial([0, 1.6, -0.6])
+    exact = 60 * (1 - below.integ()(1) - 0.6)
+    assert piloted.expected_regret(horizon=60, cost=99, flip=0.2) == pytest.approx(exact, rel=1e-4)
+    with pytest.raises(bw.InputError, match="flip"):
+        piloted.expected_regret(horizon=60, cost=1, flip=0.5)
+
+
+def test_under_flip_simulated_regret_agrees_with_the_computed_one():
+    keys = {"horizon": 300, "cost": 0.3}
+    results = bw.run(
+        env="bernoulli_prior", policies="bayes_optimal", labels={"flip": 0.2}, trials=40_000, **keys
+    )
+    regret, exact = results.regret.values, BayesOptimal().expected_regret(flip=0.2, **keys)
+    assert abs(regret.mean() - exact) < 4 * regret.std() / np.sqrt(regret.size)
 
 
 def test_labels_too_dear_to_buy_leave_the_regret_of_a_guess():
