@@ -18,6 +18,8 @@ TUNING_CELLS = [
     (3000, 0.4, 200, None, 1),
     (4000, 3, 1200, None, 1),
     (500, 0.2, 25, None, 1),
+    (6000, 1.5, 60, None, 1),
+    (2000, 2, 40, None, 1),
 ]
 
 
@@ -34,7 +36,7 @@ def main(trials: int = 50_000) -> None:
     """Print the geometric mean of the regret over the cells, relative to the chosen constants."""
     policy = {
         "kind": "benchmarks.fit_orders:Tuned",
-        "lateness": [1, 2, 4],
+        "lateness": [2, 4, 8],
         "mixing": [1 / 16, 1 / 8, 1 / 4],
     }
     logs = []

@@ -9,6 +9,9 @@ from jax import Array
 from bwcro_jax.core import Obs, Problem
 from bwcro_jax.core.labels import Terms
 
+# By how much a step of waiting shortens the mean wait that is left.
+_AGEING = {"fixed": 1.0, "uniform": 0.5, "geometric": 0.0}
+
 
 def terms(problem: Problem) -> Terms:
     assert problem.labels is not None
@@ -45,6 +48,14 @@ class Errors(NamedTuple):
 def lateness(obs: Obs) -> Array:
     """`[sources]`, the mean steps that pass before a label helps. An order takes one to send."""
     return terms(obs.problem).delay + float(obs.orders_left is not None)
+
+
+def wait(obs: Obs, idle: Array) -> Array:
+    """`[sources]`, the mean wait for a label that was bought `idle` steps ago and is not in."""
+    assert obs.problem.labels is not None
+    rates = [_AGEING[seller.delay_law or "fixed"] for seller in obs.problem.labels.sellers]
+    late = lateness(obs)
+    return jnp.maximum(late - jnp.array(rates) * idle.astype(float), jnp.minimum(late, 1))
 
 
 def useful_steps(obs: Obs) -> Array:

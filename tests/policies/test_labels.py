@@ -17,13 +17,14 @@ LINEAR = bw.envs.Linear(arms=3, dim=2)
 KEYS = {
     "delay": Labels(delay=3),
     "flip": Labels(flip=0.1),
+    "noise_var": Labels(noise_var=0.1),
     "lost": Labels(lost=0.1),
     "rounds": Labels(rounds=2),
     "prices": Labels(prices=[1.0, 2.0]),
     "sources": Labels(sources={"crowd": {}, "expert": {}}),
 }
 REFUSED = {
-    "bayes_optimal": set(KEYS) - {"flip"},
+    "bayes_optimal": set(KEYS) - {"flip", "noise_var"},
     "bamcp": {"delay", "flip", "rounds", "prices"},
     **dict.fromkeys(["fixed_n", "budget", "skyline", "successive_halving"], frozenset()),
     **dict.fromkeys(["voi", "linear_voi"], frozenset()),

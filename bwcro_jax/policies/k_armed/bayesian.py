@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -83,7 +84,9 @@ class BayesianPolicy(ArmPolicy):
         """With several sources, each array is `[sources, arms]`."""
         stats = super().init(problem)
         sources = 1 if problem.labels is None else len(problem.labels.sellers)
-        return stats if sources == 1 else ArmStats(*(jnp.stack([row] * sources) for row in stats))
+        return (
+            stats if sources == 1 else jax.tree.map(lambda row: jnp.stack([row] * sources), stats)
+        )
 
     def update(self, state: ArmStats, action: Array, reward: Array) -> ArmStats:
         return _added(state, jnp.int32(1), action, reward)
@@ -132,6 +135,6 @@ def _averaged(total: Array, weight: Array) -> Beliefs:
 def _added(stats: ArmStats, source: Array, arm: Array, reward: Array) -> ArmStats:
     if stats.count.ndim == 1:
         return stats.add(arm, reward)
-    shape = stats.count.shape
-    flat = ArmStats(*(rows.ravel() for rows in stats)).add((source - 1) * shape[1] + arm, reward)
-    return ArmStats(*(row.reshape(shape) for row in flat))
+    place = (source - 1) * stats.count.shape[1] + arm
+    added = jax.tree.map(jnp.ravel, stats).add(place, reward)
+    return cast(ArmStats, jax.tree.map(lambda new, old: new.reshape(old.shape), added, stats))

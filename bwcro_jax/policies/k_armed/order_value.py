@@ -3,7 +3,6 @@
 Arrays are `[sources, arms]`, or broadcast to that.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -13,9 +12,8 @@ from jax import Array, lax
 from bwcro_jax.core import Obs
 from bwcro_jax.policies import sellers
 from bwcro_jax.policies.k_armed.label_value import Contest, label_gain
-from bwcro_jax.policies.numerics.normal import Normal, expected_excess
-
-TINY = 1e-30
+from bwcro_jax.policies.k_armed.standing import TINY, Standing
+from bwcro_jax.policies.numerics.normal import Normal
 
 
 class Haste(NamedTuple):
@@ -26,64 +24,23 @@ class Haste(NamedTuple):
 
 
 # From `python -m benchmarks.fit_orders`.
-CHOSEN = Haste(lateness=2.0, mixing=0.125)
+CHOSEN = Haste(lateness=4.0, mixing=0.125)
 
 
-class Standing(NamedTuple):
-    """The arms, on a scale where an exact label has variance 1. All `[arms]`.
+class Buyer(NamedTuple):
+    """`voi`'s settings, and the steps for which it has waited since it last bought a label."""
 
-    `behind` is the distance from the leader, and `noise` a label's variance in rewards where an
-    arm meets its `opponent`: the leader, or for the leader the closest rival.
-    """
-
-    behind: Array
-    variance: Array
-    weight: Array
-    noise: Array
-    opponent: Array
-
-    def moved(self, labels: Array) -> Array:
-        """The variance by which so many exact labels move each mean."""
-        return self.variance * labels / (self.weight + labels)
-
-    def shortfall(self) -> Array:
-        """The regret of a step that would be saved by knowing both an arm and its opponent."""
-        distance = jnp.abs(self.behind - self.behind[self.opponent])
-        deviation = jnp.sqrt(self.variance + self.variance[self.opponent])
-        return jnp.sqrt(self.noise) * expected_excess(distance, deviation)
-
-    def gain(self, labels: Array) -> Array:
-        """By how much `[arms]` exact labels are expected to raise the reward of a step."""
-        own = Normal(-self.behind, self.moved(labels))
-        best = own.larger(own.best_of_the_others())
-        return jnp.sqrt(jnp.mean(self.noise)) * best.mean[0]
-
-    def last_gain(self, quality: Array, labels: Array, bar: Normal) -> Array:
-        """What one label of this `quality` adds to `gain` after `labels`, if no more may follow.
-
-        An arm must cross `bar` to change the decision. A few labels seldom get it there, so the
-        order is taken to be at least the one that gains most per label.
-        """
-        distance, rival = jnp.abs(bar.mean + self.behind), self.variance[self.opponent]
-        z = distance * lax.rsqrt(self.variance + rival)
-        growth = z * (z + 1) / 2
-        labels = jnp.maximum(labels, growth * self.weight)
-        moved = self.moved(labels) + jnp.maximum(bar.variance, rival * growth / (1 + growth))
-        after = (self.weight + labels)[None]
-        own = (self.variance * self.weight)[None] / after * quality / (after + quality)
-        # A quarter of its own variance makes this exact for a single label at a tie.
-        moved = moved[None] + own / 4 + TINY
-        density = jnp.exp(-jnp.square(distance)[None] / (2 * moved)) * lax.rsqrt(
-            2 * math.pi * moved
-        )
-        return jnp.sqrt(self.noise)[None] * own / 2 * density
+    thrift: float
+    haste: Haste
+    idle: Array
 
 
 class Market(NamedTuple):
     """A label's `price`, its `quality` in exact labels, and the chance that it `arrives`.
 
     It helps on `useful` steps. `urgency` runs from 0, where waiting for labels costs nothing, to
-    1, where nothing can be ordered after them.
+    1, where nothing can be ordered after them. `stretch` times the `outstanding` labels is the
+    last order to which they are in proportion.
     """
 
     price: Array
@@ -91,33 +48,34 @@ class Market(NamedTuple):
     arrives: Array
     useful: Array
     urgency: Array
+    stretch: Array
     outstanding: Array
 
     @classmethod
-    def of(cls, obs: Obs, standing: Standing, thrift: float, haste: Haste) -> "Market":
+    def of(cls, obs: Obs, standing: Standing, buyer: Buyer) -> "Market":
         assert obs.outstanding_by_source is not None
         terms, useful = sellers.terms(obs.problem), sellers.useful_steps(obs)
         # Under a Beta belief, the mean of θ(1 − θ) is below its value at the mean.
         noise = (standing.noise * standing.variance * standing.weight)[None] + TINY
-        urgency = haste.lateness * sellers.lateness(obs) / (useful + TINY)
-        if obs.orders_left is not None:
-            urgency += 1 / jnp.square(obs.orders_left.astype(float))
+        few = 0.0 if obs.orders_left is None else 1 / jnp.square(obs.orders_left.astype(float))
+
+        def urgency(wait: Array) -> Array:
+            return jnp.minimum(few + buyer.haste.lateness * wait / (useful + TINY), 1)[:, None]
+
         return cls(
-            price=thrift * obs.cost * terms.prices,
+            price=buyer.thrift * obs.cost * terms.prices,
             quality=noise / (noise + sellers.Errors.of(obs.problem).added[:, None]),
             arrives=1 - terms.lost[:, None],
             useful=useful[:, None],
-            urgency=jnp.minimum(urgency, 1)[:, None],
+            urgency=urgency(sellers.lateness(obs)),
+            stretch=lax.rsqrt(urgency(sellers.wait(obs, buyer.idle)) + 1e-12),
             outstanding=obs.outstanding_by_source.astype(float),
         )
 
     def coming(self, stretched: bool = False) -> Array:
-        """`[arms]`, the exact labels' worth that is on its way.
-
-        Stretched by 1/√urgency, it is the last order to which this one is in proportion.
-        """
+        """`[arms]`, the exact labels' worth that is on its way."""
         labels = self.outstanding * self.quality * self.arrives
-        return jnp.sum(labels * lax.rsqrt(self.urgency + 1e-12) if stretched else labels, axis=0)
+        return jnp.sum(labels * self.stretch if stretched else labels, axis=0)
 
 
 def profits(

@@ -7,7 +7,8 @@ from bwcro_jax.core import Obs
 from bwcro_jax.policies.k_armed import order_value
 from bwcro_jax.policies.k_armed.bayesian import Beliefs
 from bwcro_jax.policies.k_armed.label_value import Contest, beta_contest, normal_contest
-from bwcro_jax.policies.k_armed.order_value import Haste, Market, Standing
+from bwcro_jax.policies.k_armed.order_value import Buyer, Market
+from bwcro_jax.policies.k_armed.standing import Standing
 
 
 def _stand(beliefs: Beliefs, leader: Array, obs: Obs, noise_var: float) -> tuple[Contest, Standing]:
@@ -31,7 +32,7 @@ def _may_order(obs: Obs) -> Array:
 
 
 def next_order(
-    beliefs: Beliefs, leader: Array, obs: Obs, noise_var: float, thrift: float, haste: Haste
+    beliefs: Beliefs, leader: Array, obs: Obs, noise_var: float, buyer: Buyer
 ) -> tuple[Array, Array]:
     """The arm to play, and the label: 0 or a source if there are several, else whether to buy."""
     # Under a flat prior, an arm with no label yet stands in the contest as a tie on one label.
@@ -39,7 +40,7 @@ def next_order(
     tie = jnp.where(unseen[leader], 0, beliefs.mean[leader])
     beliefs = Beliefs(jnp.where(unseen, tie, beliefs.mean), jnp.where(unseen, 1, beliefs.weight))
     contest, standing = _stand(beliefs, leader, obs, noise_var)
-    market = Market.of(obs, standing, thrift, haste)
+    market = Market.of(obs, standing, buyer)
 
     in_orders, holding_up = obs.orders_left is not None, jnp.zeros((1, 1))
     if in_orders:  # the open order leaves one step later, and arrives with its slowest label
@@ -48,7 +49,7 @@ def next_order(
         market = market._replace(useful=jnp.minimum(market.useful, slowest))
         holding_up = standing.gain(market.coming()) * (1 + slowest - market.useful)
         holding_up = jnp.where(in_order.any(), holding_up, 0)
-    profits = order_value.profits(contest, leader, standing, market, haste) - holding_up
+    profits = order_value.profits(contest, leader, standing, market, buyer.haste) - holding_up
     wanted = (profits > 0) & (obs.problem.arms > 1)
     if obs.problem.rewards == "real":
         coming = market.coming(stretched=True)[None]

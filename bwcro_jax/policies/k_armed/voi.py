@@ -7,7 +7,7 @@ from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Probl
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
 from bwcro_jax.policies.k_armed.label_value import beta_contest, label_worth, normal_contest
-from bwcro_jax.policies.k_armed.order_value import CHOSEN, Haste
+from bwcro_jax.policies.k_armed.order_value import CHOSEN, Buyer, Haste
 from bwcro_jax.policies.k_armed.ordering import next_order
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
@@ -59,12 +59,18 @@ class VoI(BayesianPolicy):
     def haste(self) -> Haste:
         return CHOSEN
 
+    def init(self, problem: Problem) -> ArmStats:
+        return super().init(problem)._replace(idle=None if problem.labels is None else jnp.int32(0))
+
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
         beliefs = self.beliefs(state, obs.problem)
         leader = obs.argmax(beliefs.mean).astype(jnp.uint32)
         noise_var = self.reward_variance(obs.problem)
-        if obs.problem.labels is not None:
-            return state, *next_order(beliefs, leader, obs, noise_var, self.thrift, self.haste)
+        if state.idle is not None:
+            buyer = Buyer(self.thrift, self.haste, state.idle)
+            action, source = next_order(beliefs, leader, obs, noise_var, buyer)
+            waits = jnp.any(obs.outstanding > 0) & ~source.astype(bool)
+            return state._replace(idle=jnp.where(waits, state.idle + 1, 0)), action, source
         if obs.problem.rewards == "real":
             contest = normal_contest(beliefs, leader, noise_var)
             # A flat prior puts no bound on what an arm's first label could be worth.

@@ -12,6 +12,7 @@ class ArmStats(NamedTuple):
 
     The residual keeps the sum accurate long after float32 alone would stall. `mean` and
     `unit_radius`, 1/√count, are kept so that a step takes one division and one root, not k.
+    `idle` is a scalar that `voi` keeps under `[labels]`: the steps for which it has been waiting.
     """
 
     count: Array  # type: ignore[assignment]
@@ -19,6 +20,7 @@ class ArmStats(NamedTuple):
     residual: Array
     mean: Array
     unit_radius: Array
+    idle: Array | None = None
 
     @classmethod
     def empty(cls, arms: int) -> "ArmStats":
@@ -37,4 +39,5 @@ class ArmStats(NamedTuple):
             self.residual.at[arm].set(addend - (total - old_total)),
             self.mean.at[arm].set(total / n),
             self.unit_radius.at[arm].set(lax.rsqrt(n)),
+            self.idle,
         )
