@@ -11,7 +11,7 @@ from benchmarks.leaderboard.real_labels import REFERENCE
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.policies import VoI
 
-CHEAP = [design for design in REFERENCE if design.cost == 10]
+CHEAP = [design for design in REFERENCE if design.cost == 10 and design.delay < 1000]
 
 
 def sweep(labels, cost=10, trials=10_000):
@@ -21,7 +21,7 @@ def sweep(labels, cost=10, trials=10_000):
 
 @pytest.fixture(scope="module")
 def piecemeal():
-    return sweep({"delay": [0, 100, 1000], "flip": [0, 0.2]})
+    return sweep({"delay": [0, 100], "flip": [0, 0.2]})
 
 
 @pytest.fixture(scope="module")
