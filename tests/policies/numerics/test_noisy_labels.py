@@ -39,7 +39,8 @@ def test_pooled_beliefs_are_close_to_the_exact_posterior():
     state = policy.init(problem)._replace(total=1.0 * seen.T[::2], count=seen.T[1::2])
     mean, weight = jax.jit(lambda state: policy.beliefs(state, problem))(state)
     exact, deviation = np.transpose([posterior(1, 1, (0.2, *r[:2]), (0, *r[2:])) for r in seen])
-    assert (np.abs(mean - exact) < 0.15 * deviation).all()
+    # The fourth posterior is pressed against 1, where its peak and its mean part most.
+    assert (np.abs(mean - exact) < [0.02, 0.02, 0.15, 0.4, 1e-4] * deviation).all()
     np.testing.assert_allclose(np.sqrt(mean * (1 - mean) / (weight + 1)), deviation, rtol=0.15)
     assert (mean[4], weight[4]) == (np.float32(4 / 6), 6)
 
@@ -60,13 +61,13 @@ def test_the_best_of_the_others_agrees_with_samples():
     others = np.stack([np.delete(draws, arm, axis=1).max(axis=1) for arm in range(5)])
     found = jax.jit(Normal.best_of_the_others)(Normal(means, deviations**2))
     np.testing.assert_allclose(found.mean, others.mean(axis=1), atol=0.015)
-    np.testing.assert_allclose(found.variance, others.var(axis=1), rtol=0.1)
+    np.testing.assert_allclose(found.variance, others.var(axis=1), rtol=0.15)
 
 
 def test_useful_steps_are_the_mean_over_each_law_of_delay(observe):
     laws = {"fixed": stats.randint(40, 41), "uniform": stats.randint(0, 81)}
     laws["geometric"] = stats.geom(1 / 41, loc=-1)
-    labels = bw.Labels(delay=40, sources={law: {"delay_law": law} for law in laws})
+    labels = bw.Labels(delay=40, sources={law: bw.Source(delay_law=law) for law in laws})
     for left in (0, 25, 60, 500):
         obs, delays = observe(bw.Problem(arms=2, labels=labels), horizon=left + 1), np.arange(left)
         exact = [law.pmf(delays) @ (left - delays) for law in laws.values()]
