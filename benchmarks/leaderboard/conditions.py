@@ -17,7 +17,7 @@ def _costs(
     trials: int,
 ) -> str:
     run = functools.partial(sweep, env, horizon=10_000, cost=1, trials=trials)
-    axes = {"delay": [0, 100, 1000], "lost": [0, 0.3], **noise}
+    axes: dict[str, Sequence[float]] = {"delay": [0, 100, 1000], "lost": [0, 0.3], **noise}
     regret = run(policies, labels=axes).regret
     plain = dict.fromkeys(axes, 0.0)
     columns = {"instant, exact": regret.sel(plain)} | {

@@ -93,8 +93,8 @@ def against_order_and_wait() -> Section:
 
 def two_sources() -> Section:
     horizon, cost = 3000, 3
-    offers = {"expert": {"expert": {}}, "crowd": {"crowd": _CROWD}}
-    offers["both"] = offers["crowd"] | offers["expert"]
+    expert: dict[str, object] = {"expert": {}}
+    offers = {"expert": expert, "crowd": {"crowd": _CROWD}, "both": {"crowd": _CROWD, **expert}}
     keys = {"horizon": horizon, "cost": cost, "trials": _SOURCE_TRIALS}
     runs = {
         name: sweep("bernoulli_prior", {"voi": "voi"}, labels={"sources": sources}, **keys)
