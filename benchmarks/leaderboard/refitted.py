@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import bwcro_jax as bw
 from bwcro_jax.envs.classification import LabelledRows
 
-_SEED_LABELS_PER_CLASS = 3
+_SEED_LABELS_PER_CLASS = (3, 20)  # the second while a class has not been met
 
 
 class _Idle(bw.Policy[tuple[()]]):
@@ -40,7 +40,7 @@ def refitted_margin(
     rows: np.ndarray, classes: np.ndarray, threshold: float, prior_var: float
 ) -> tuple[int, int]:
     """One trial's mistakes and labels. `prior_var` is scikit-learn's C."""
-    seed = _SEED_LABELS_PER_CLASS * len(np.unique(classes))
+    count = len(np.unique(classes))
     model, known = LogisticRegression(), np.zeros(0, int)
     bought: list[int] = []
     mistakes = 0
@@ -51,7 +51,7 @@ def refitted_margin(
             chances = softmax(np.append(0, scores) if len(known) == 2 else scores)
             answer, lead = known[np.argmax(chances)], np.ptp(np.sort(chances)[-2:])
         mistakes += int(answer != truth)
-        if len(bought) < seed or lead < threshold:
+        if len(bought) < count * _SEED_LABELS_PER_CLASS[len(known) < count] or lead < threshold:
             bought.append(t)
             if truth not in known:  # a warm start needs the same classes
                 known = np.unique(classes[bought])

@@ -1,5 +1,7 @@
 """Uncertainty sampling: the rule that practitioners use."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -8,7 +10,16 @@ from bwcro_jax.policies import needs
 from bwcro_jax.policies.classifiers.classifier import Classifier, Model
 from bwcro_jax.policies.classifiers.softmax import TINY
 
-_SEED_LABELS_PER_CLASS = 3
+# At least the first number, and up to the second while a class has not been met: a model that has
+# met one class only is sure of every row, and would never ask again.
+_SEED_LABELS_PER_CLASS = (3, 20)
+
+
+class MarginState(NamedTuple):
+    """`met` is `[classes]`: whether a label has named each."""
+
+    model: Model
+    met: Array
 
 
 def margin_of(chances: Array, payoffs: Array, answer: Array) -> Array:
@@ -23,11 +34,11 @@ def margin_of(chances: Array, payoffs: Array, answer: Array) -> Array:
     return jnp.where(at_stake > 0, lead, 1)
 
 
-class Margin(Classifier[Model]):
+class Margin(Classifier[MarginState]):
     """Answer by expected payoff, and buy the label if the next best answer is within `threshold`.
 
-    It starts with three labels for each class. It ignores the cost and the horizon, and buys from
-    the first source.
+    It starts by labelling every row until it has met each class. It ignores the cost and the
+    horizon, and buys from the first source.
 
     >>> Margin(threshold=0.1).memory
     1024
@@ -39,18 +50,24 @@ class Margin(Classifier[Model]):
         super().check(problem)
         needs.no_rounds(problem)
 
-    def init(self, problem: Problem) -> Model:
-        return self.first_model(problem)
+    def init(self, problem: Problem) -> MarginState:
+        model = self.first_model(problem)
+        return MarginState(model, jnp.zeros(len(model.fit.weights), bool))
 
-    def step(self, state: Model, key: Array, obs: Obs) -> tuple[Model, Array, Array]:
-        state, payoffs = self.maintained(state, obs.t), jnp.asarray(obs.problem.payoffs, float)
-        chances, answer = state.chances(obs), self.greedy(state, obs)
-        bought = state.fit.memory.added + jnp.sum(obs.outstanding, dtype=jnp.int32)
-        seeding = bought < _SEED_LABELS_PER_CLASS * len(payoffs)
-        return state, answer, seeding | (margin_of(chances, payoffs, answer) < self.threshold)
+    def step(self, state: MarginState, key: Array, obs: Obs) -> tuple[MarginState, Array, Array]:
+        model = self.maintained(state.model, obs.t)
+        answer, payoffs = obs.argmax(model.values(obs)), model.reader.payoffs
+        bought = model.fit.memory.added + jnp.sum(obs.outstanding, dtype=jnp.int32)
+        seeding = bought < len(payoffs) * jnp.where(jnp.all(state.met), *_SEED_LABELS_PER_CLASS)
+        unsure = margin_of(model.chances(obs), payoffs, answer) < self.threshold
+        return state._replace(model=model), answer, seeding | unsure
 
-    def learn(self, state: Model, feedback: Feedback) -> Model:
-        return state.learn(feedback)
+    def learn(self, state: MarginState, feedback: Feedback) -> MarginState:
+        evidence = state.model.reader.evidence(feedback)
+        likeliest = evidence == jnp.max(evidence)
+        if feedback.rewards is None:  # "wrong" names no class, unless there are two
+            likeliest &= jnp.sum(likeliest) == 1
+        return MarginState(state.model.learn(feedback), state.met | likeliest)
 
-    def greedy(self, state: Model, obs: Obs) -> Array:
-        return obs.argmax(state.values(obs))
+    def greedy(self, state: MarginState, obs: Obs) -> Array:
+        return obs.argmax(state.model.values(obs))
