@@ -4,7 +4,6 @@ import contextlib
 
 import jax
 import numpy as np
-from jax import lax
 
 from bwcro_jax import compiler
 from tests.compiler.guards import fenced, junk
@@ -60,16 +59,11 @@ def _quick_compiles():
 
 
 def plainly(function, *arguments, shared=()):
-    """One trial at a time, which is what `vmap` promises."""
-
-    def every_trial(*arrays):
-        trials = len(arrays[_per_trial(arrays, shared).index(True)])
-        return lax.map(
-            lambda i: function(*_trial(arrays, shared, i)), np.arange(trials, dtype="u4")
-        )
-
+    """One call for each trial. Inside `lax.map`, XLA gets the program of seed 192 wrong."""
+    jitted, trials = jax.jit(function), len(arguments[_per_trial(arguments, shared).index(True)])
     with _quick_compiles():
-        return jax.tree.map(np.asarray, jax.jit(every_trial)(*arguments))
+        rows = [jitted(*_trial(arguments, shared, trial)) for trial in range(trials)]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
 
 def assert_same(ours, theirs, rtol=0.0, atol=0.0, signed=False):
