@@ -49,7 +49,7 @@ def uniform_priors() -> Section:
             run({name: name for name in close}, cost=_COSTS, trials=many),
             run(_THOMPSON | _PAPER, cost=_COSTS, trials=few),
         ]
-        note, optima = f"{many:,} trials down to mcch, and the first {few} of them below it.", {}
+        note, optima = f"{many:,} trials down to mcch, and the first {few:,} of them below it.", {}
         if arms == 2:
             note += " A dash marks a cell too large for `bayes_optimal`."
             runs.insert(0, run({"bayes_optimal": "bayes_optimal"}, cost=_SOLVABLE, trials=many))
