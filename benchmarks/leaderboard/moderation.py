@@ -16,7 +16,7 @@ from bwcro_jax.envs.classification import Classification, LabelledRows
 
 _HORIZON, _PEER_TRIALS = 10_000, 4
 _COSTS = [0.1, 0.5, 2.0]
-_THRESHOLDS = [0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 0.9]
+_THRESHOLDS = [0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8]
 _PEER_PRIORS = (10, 100)
 _TOLERANCE = 0.005 * _HORIZON
 _VOTES = ["count", "hate_speech", "offensive_language", "neither"]

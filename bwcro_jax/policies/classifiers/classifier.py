@@ -30,13 +30,9 @@ class Model(NamedTuple):
         row = self.reader.row(feedback.context, feedback.action)
         return self._replace(fit=self.fit.add(row, self.reader.evidence(feedback)))
 
-    def chances(self, obs: Obs) -> Array:
-        """`[classes]`, for this step's row under the mean weights."""
-        return jax.nn.softmax(self.fit.weights @ features(obs))
-
     def values(self, obs: Obs) -> Array:
-        """`[arms]`, each answer's expected payoff."""
-        return self.chances(obs) @ self.reader.payoffs
+        """`[arms]`, each answer's expected payoff on this step's row, under the mean weights."""
+        return jax.nn.softmax(self.fit.weights @ features(obs)) @ self.reader.payoffs
 
 
 def features(obs: Obs) -> Array:

@@ -7,7 +7,7 @@ from jax import Array
 
 from bwcro_jax.core import Feedback, Obs, Probability, Problem
 from bwcro_jax.policies import needs
-from bwcro_jax.policies.classifiers.classifier import Classifier, Model
+from bwcro_jax.policies.classifiers.classifier import Classifier, Model, features
 from bwcro_jax.policies.classifiers.softmax import TINY
 
 # At least the first number, and up to the second while a class has not been met: a model that has
@@ -59,7 +59,9 @@ class Margin(Classifier[MarginState]):
         answer, payoffs = obs.argmax(model.values(obs)), model.reader.payoffs
         bought = model.fit.memory.added + jnp.sum(obs.outstanding, dtype=jnp.int32)
         seeding = bought < len(payoffs) * jnp.where(jnp.all(state.met), *_SEED_LABELS_PER_CLASS)
-        unsure = margin_of(model.chances(obs), payoffs, answer) < self.threshold
+        # Under the mean weights alone it is sure too soon, and then no label corrects it.
+        chances = jnp.exp(model.fit.belief(features(obs)).log_chances)
+        unsure = margin_of(chances, payoffs, jnp.argmax(chances @ payoffs)) < self.threshold
         return state._replace(model=model), answer, seeding | unsure
 
     def learn(self, state: MarginState, feedback: Feedback) -> MarginState:
