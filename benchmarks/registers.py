@@ -36,8 +36,8 @@ class Usage(NamedTuple):
     scratch_bytes: int
 
 
-def assembled(setting: Setting, capabilities: Iterable[int]) -> dict[int, Usage]:
-    """What the kernel that steps a trial uses, on cards of each compute capability."""
+def assembled(setting: Setting, capabilities: Iterable[int], level: int = 3) -> dict[int, Usage]:
+    """What the kernel that steps a trial uses, for each compute capability, at a `level` of -O."""
     files = importlib.metadata.files("nvidia-cuda-nvcc") or []
     ptxas = next(file.locate() for file in files if file.name == "ptxas")
     with numerics("float32"):
@@ -48,7 +48,7 @@ def assembled(setting: Setting, capabilities: Iterable[int]) -> dict[int, Usage]
     with tempfile.TemporaryDirectory() as folder:
         for capability in capabilities:
             Path(folder, "run.ptx").write_text(ptx_of(module, capability))
-            command = [str(ptxas), "--verbose", f"--gpu-name=sm_{capability}", "run.ptx"]
+            command = [str(ptxas), "--verbose", f"-O{level}", f"--gpu-name=sm_{capability}", "run.ptx"]
             said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             if said.returncode:
                 raise RuntimeError(said.stderr)

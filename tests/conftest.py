@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -8,6 +9,7 @@ from bwcro_jax.cli import main
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # tracing makes many objects, and collecting them is much of its time
 
 
 @pytest.fixture(scope="session")

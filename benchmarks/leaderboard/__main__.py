@@ -20,7 +20,7 @@ from benchmarks.leaderboard.moderation import moderation
 from benchmarks.leaderboard.page import Section, paragraphs, table
 from bwcro_jax.atomic import write_atomically
 
-_PAGE = Path(__file__).resolve().parents[2] / "docs" / "leaderboard.md"
+_PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "leaderboard.md"
 
 
 def main() -> None:
@@ -75,7 +75,7 @@ def main() -> None:
         "95% interval; the lowest mean in a column is bold. Policies in a table face the same "
         "draws, and have their default settings unless a row says otherwise. `fixed_n` plays "
         "greedily after its labels when its base is a Thompson sampler. "
-        "[Policies](reference/policies.md) describes each policy.",
+        "[Policies](policies.md) describes each policy.",
         "The optimum is exact and the other regrets are sampled, so a ratio can fall below 1.",
         "## Targets",
         targets,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from bwcro_jax import compiler
 from bwcro_jax.engine.backends import Device
 
-# Several vectors at once hide the latency of a step, as long as their states stay in the cache.
-_VECTORS_BY_BYTES = ((2**8, 4), (2**11, 2))
+# Two vectors at once hide the latency of a step, as long as their states stay in the cache.
+_LIGHT_BYTES = 2**9
 _HEAVY_BYTES = 2**12  # a step takes so long that it pays to compile for fewer trials
 _MOST_VECTOR_BYTES = 2**28
 _XLA_TILE_BYTES, _XLA_WIDEST = 2**19, 512
@@ -33,7 +33,7 @@ def _power_of_two(at_most: float, low: int, high: int) -> int:
 
 def native_width(size: Size, lanes: int) -> int:
     """The lanes of one pass through the machine code. No result depends on it."""
-    vectors = next((count for most, count in _VECTORS_BY_BYTES if size.step <= most), 1)
+    vectors = 2 if size.step <= _LIGHT_BYTES else 1
     width = vectors * compiler.host().vector_bytes // 4
     if size.step > _HEAVY_BYTES:
         width = min(width, 1 << (lanes - 1).bit_length())

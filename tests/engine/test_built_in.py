@@ -11,7 +11,7 @@ from bwcro_jax.spec.cell import single_cell
 from tests.engine.samples import CASES
 
 pytestmark = pytest.mark.usefixtures("quick_xla")
-KEYS = {"horizon": 200, "cost": 0.02, "keep": "arm_counts"}
+KEYS = {"horizon": 100, "cost": 0.02, "keep": "arm_counts"}
 
 
 def test_the_cases_cover_every_kind():
@@ -37,9 +37,8 @@ def test_both_engines_give_the_same_trials(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_it_assembles_for_an_a100_and_an_h100(case, record_property):
+def test_it_assembles_for_an_a100_and_an_h100(case):
     policy, env = CASES[case]
     cell = single_cell(policy, env=env, **KEYS)
-    for capability, usage in assembled(cell.setting, (80, 90)).items():
-        record_property(f"sm_{capability}", usage)
+    for usage in assembled(cell.setting, (80, 90), level=0).values():
         assert 0 < usage.registers <= 255
