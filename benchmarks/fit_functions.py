@@ -38,9 +38,7 @@ def main() -> None:
     def by_dtype(single: str, double: str) -> str:
         return f'{{"float32": {single}, "float64": {double}}}'
 
-    print(
-        '"""Polynomials, from the constant term up. benchmarks.fit_functions writes this."""'
-    )
+    print('"""Polynomials, from the constant term up. benchmarks.fit_functions writes this."""')
     print("\n# fmt: off\n# (ln(1 + f) − f)/f², in f")
     print("LOG =", _fit(_log, mp.sqrt(0.5) - 1, mp.sqrt(2) - 1, 9))
     print("# erf(x)/x, in x², up to 1")

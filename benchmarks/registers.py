@@ -48,7 +48,13 @@ def assembled(setting: Setting, capabilities: Iterable[int], level: int = 3) -> 
     with tempfile.TemporaryDirectory() as folder:
         for capability in capabilities:
             Path(folder, "run.ptx").write_text(ptx_of(module, capability))
-            command = [str(ptxas), "--verbose", f"-O{level}", f"--gpu-name=sm_{capability}", "run.ptx"]
+            command = [
+                str(ptxas),
+                "--verbose",
+                f"-O{level}",
+                f"--gpu-name=sm_{capability}",
+                "run.ptx",
+            ]
             said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             if said.returncode:
                 raise RuntimeError(said.stderr)

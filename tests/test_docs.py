@@ -64,4 +64,6 @@ def test_every_export_has_an_example_and_the_reference_is_current():
     assert [
         name for _, name, value in build_api.exports() if ">>>" not in (value.__doc__ or "")
     ] == []
-    assert (ROOT / "docs" / "reference" / "api.md").read_text("utf-8") == build_api.render(), "run `make api`"
+    assert (ROOT / "docs" / "reference" / "api.md").read_text("utf-8") == build_api.render(), (
+        "run `make api`"
+    )

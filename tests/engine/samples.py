@@ -54,5 +54,5 @@ CASES = {kind: _case(kind) for kind in bw.policies.KINDS} | {
     "fixed_rate": (
         bw.policies.FixedRate(base=bw.policies.LinThompson(), every=3),
         envs.DriftingLinear(arms=3, dim=2, rate=0.01),
-    )
+    ),
 }

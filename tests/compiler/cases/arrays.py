@@ -12,7 +12,11 @@ AWKWARD = [0.0, -0.0, 1, 1, -2, 3, np.inf, -np.inf, np.nan, -np.nan]
 def arrangements(x, y):
     return {
         "views": [x.T[::-1, 1:, ::2], x[:, None, 1], jnp.squeeze(x[:1]), x[1, 2, 3], x[:, :0]],
-        "reshapes": [x.T.reshape(6, 4), (x + y[None]).reshape(4, 6), lax.reshape(x, (24,), (2, 0, 1))],
+        "reshapes": [
+            x.T.reshape(6, 4),
+            (x + y[None]).reshape(4, 6),
+            lax.reshape(x, (24,), (2, 0, 1)),
+        ],
         "repeats": [jnp.tile(x[0], (2, 3)), jnp.broadcast_to(y[:, :1], (2, 3, 5))],
         "parts": [*lax.split(x, [1, 0, 3], 2), *jnp.unstack(x[0], axis=0)],
         "joins": [jnp.concatenate([x[0], y[:0], y], 0), jnp.stack([x[1], y, y * 0 + 1], 1)],
