@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class Usage(NamedTuple):
     scratch_bytes: int
 
 
-def assembled(setting: Setting, capabilities: Iterable[int], level: int = 3) -> dict[int, Usage]:
+def assembled(setting: Setting, capabilities: Sequence[int], level: int = 3) -> dict[int, Usage]:
     """What the kernel that steps a trial uses, for each compute capability, at a `level` of -O."""
     files = importlib.metadata.files("nvidia-cuda-nvcc") or []
     ptxas = next(file.locate() for file in files if file.name == "ptxas")
@@ -46,8 +46,8 @@ def assembled(setting: Setting, capabilities: Iterable[int], level: int = 3) -> 
         raise program
     module, usage = gpu_module(program), {}
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "run.ptx").write_text(ptx_of(module, min(capabilities)))
         for capability in capabilities:
-            Path(folder, "run.ptx").write_text(ptx_of(module, capability))
             command = [
                 str(ptxas),
                 "--verbose",

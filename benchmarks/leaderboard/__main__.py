@@ -1,4 +1,4 @@
-"""Write the leaderboard. The exit status is 1 unless every target is met."""
+"""Write the leaderboard, and print its targets. The exit status is 1 unless every one is met."""
 
 import argparse
 import functools
@@ -77,8 +77,6 @@ def main() -> None:
         "greedily after its labels when its base is a Thompson sampler. "
         "[Policies](policies.md) describes each policy.",
         "The optimum is exact and the other regrets are sampled, so a ratio can fall below 1.",
-        "## Targets",
-        targets,
         *(section.text for section in sections),
     )
     if arguments.only:

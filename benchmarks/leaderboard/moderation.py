@@ -136,9 +136,9 @@ _METHOD = (
     f"same trials, of {', '.join(map(str, _THRESHOLDS))}. Rows are *sampled* with replacement, or "
     "*shuffled*. In a *dear* cell they are sampled, and one mistake costs 5: good mail taken for "
     "spam, hate speech for merely offensive, and an 8 for a 1. The tweets are read from their "
-    "text, and the [data reference](reference/data.md#classification) credits them and Spambase. "
+    "text, and the [data reference](data.md#classification) credits them and Spambase. "
     "The digits (Alpaydin and Kaynak) come with scikit-learn, and keep all their features. "
-    "[No constant was chosen](design/classifiers.md#what-was-chosen-on-data) on these tables."
+    "[No constant was chosen](../design/classifiers.md#what-was-chosen-on-data) on these tables."
 )
 _PEER_METHOD = (
     "`LogisticRegression` is refitted after each label, on the sampled rows of the first "

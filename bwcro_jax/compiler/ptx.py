@@ -6,8 +6,9 @@ from bwcro_jax.compiler.codegen.memory import Allocator
 from bwcro_jax.compiler.ir import INT32, INT64, Unsupported
 from bwcro_jax.compiler.program import llvm_lock, optimised, target
 
-# Compute capabilities. The driver compiles PTX for any card that is at least as new.
-ARCHITECTURES = (75, 80, 90)
+# Compute capabilities. The driver compiles PTX for any card that is at least as new, and later
+# cards add no instruction that this code could use.
+_ARCHITECTURES = (75, 80)
 _ACCUMULATORS = 32
 _MOST_ARRAYS = 4096 // 8 - 4  # a kernel's parameters may take 4 KB
 
@@ -41,9 +42,9 @@ def gpu_module(program: Program) -> Module:
 
 def ptx_of(module: Module, capability: int) -> str:
     """For a card of this compute capability, such as 90 for an H100."""
-    if capability < ARCHITECTURES[0]:
+    if capability < _ARCHITECTURES[0]:
         raise Unsupported(f"a card of compute capability {capability / 10}")
-    architecture = max(known for known in ARCHITECTURES if known <= capability)
+    architecture = max(known for known in _ARCHITECTURES if known <= capability)
     with llvm_lock:
         machine = target("nvptx64-nvidia-cuda").create_target_machine(f"sm_{architecture}", opt=2)
         return machine.emit_assembly(optimised(module.text, machine))

@@ -1,8 +1,10 @@
 """What is done on the host to a setting before it is traced."""
 
+import contextlib
 import operator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
@@ -10,6 +12,8 @@ from bwcro_jax.core import Env, InputError, Labels, Policy
 from bwcro_jax.core.component import parts, with_fields
 from bwcro_jax.engine.setting import Mechanics, Pairing, Setting, as_arrays
 from bwcro_jax.errors import naming
+
+_NEEDS_A_NUMBER = jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError
 
 
 def prepared(setting: Setting) -> Setting:
@@ -38,8 +42,10 @@ def traceable_setting(
         raise InputError(f"horizon = {horizon}: should be at least 1")
     mechanics = Mechanics.of([labels], horizon, pairing)
     setting = Setting(policy, env.load(), cost, horizon, labels, mechanics)
+    problem = setting.problem
+    with contextlib.suppress(*_NEEDS_A_NUMBER):  # a traced number cannot be checked
+        policy.check(problem)
     if labels is not None:
-        problem = setting.problem
         with naming("labels"):
             labels.check(problem.arms, problem.rewards, problem.reveals)
     setting = as_arrays(prepared(setting))

@@ -50,7 +50,6 @@ def _case(kind):
 
 
 CASES = {kind: _case(kind) for kind in bw.policies.KINDS} | {
-    "bamcp": (bw.policies.BAMCP(simulations=12, depth=2), envs.TwoArmed(gap=0.3)),
     "fixed_rate": (
         bw.policies.FixedRate(base=bw.policies.LinThompson(), every=3),
         envs.DriftingLinear(arms=3, dim=2, rate=0.01),

@@ -22,8 +22,9 @@ def test_the_cases_cover_every_kind():
 @pytest.mark.parametrize("case", CASES)
 def test_both_engines_give_the_same_trials(case):
     policy, env = CASES[case]
+    keys = KEYS | {"horizon": 20} if case == "bamcp" else KEYS  # each of its steps is a search
     native, xla = (
-        bw.run(env=env, policies={"it": policy}, trials=48, engine=engine, **KEYS)
+        bw.run(env=env, policies={"it": policy}, trials=48, engine=engine, **keys)
         for engine in ("native", "xla")
     )
     assert [json.loads(x.attrs["engine"])["it"] for x in (native, xla)] == ["native", "xla"]

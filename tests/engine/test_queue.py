@@ -197,8 +197,8 @@ class TenLabels(bw.Policy):
 def test_a_commitment_waits_for_labels_on_their_way():
     keys = {"env": bw.envs.TwoArmed(gap=0.3), "horizon": 2000, "cost": 1, "labels": {"delay": 700}}
     policy = TenLabels()
-    swept = bw.run(policies=policy, trials=4, **keys).squeeze("policy")
-    traces = [bw.trace(policy, trial=trial, **keys) for trial in range(4)]
+    swept = bw.run(policies=policy, trials=12, **keys).squeeze("policy")
+    traces = [bw.trace(policy, trial=trial, **keys) for trial in range(12)]
     assert any(steps.action[100] != steps.action[-1] for steps in traces)
     np.testing.assert_allclose(swept.regret, [steps.regret.sum() for steps in traces], rtol=1e-6)
 

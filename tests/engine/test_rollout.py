@@ -68,3 +68,9 @@ def test_a_grid_under_vmap_is_traced_once():
 
     near, far = labels(jnp.array([0.2, 0.9]))
     assert near > far == labels(jnp.array([0.9, 0.5]))[0]
+
+
+def test_a_policy_is_refused_where_a_sweep_would_refuse_it():
+    keys = {"horizon": 9, "cost": 1, "labels": bw.Labels(rounds=2)}
+    with pytest.raises(bw.InputError, match="rounds"):
+        bw.rollout(bw.policies.UCB(), bw.envs.TwoArmed(gap=0.1), KEYS[0], **keys)

@@ -26,16 +26,21 @@ def test_uniforms_are_never_0_or_1():
     assert ends.tolist() == [2.0**-24, 1 - 2.0**-24]
 
 
+def block_noise(done, steps):
+    return jax.vmap(lambda key: streams.block_noise(key, jnp.int32(done), steps), 1, 1)(KEYS)
+
+
 def test_reward_noise_is_uniform_and_uncorrelated_across_steps_and_trials():
-    noise = np.asarray(streams.reward_noise(KEYS, jnp.int32(0), 64), float)
+    noise = np.asarray(block_noise(0, 64), float)
     assert stats.kstest(noise.ravel(), "uniform").pvalue > 1e-3
     for first, second in ((noise[1:], noise[:-1]), (noise[:, 1:], noise[:, :-1])):
         assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 4 / np.sqrt(first.size)
 
 
 def test_a_draw_depends_on_its_step_and_not_on_its_block():
-    whole = streams.reward_noise(KEYS, jnp.int32(0), 64)
-    np.testing.assert_array_equal(whole[32:], streams.reward_noise(KEYS, jnp.int32(32), 32))
+    whole = block_noise(0, 64)
+    np.testing.assert_array_equal(whole[32:], block_noise(32, 32))
+    np.testing.assert_array_equal(whole[:, 5], streams.step_noise(KEYS[:, 5], jnp.arange(1, 65)))
 
 
 def test_every_priority_order_is_equally_likely():

@@ -58,4 +58,5 @@ def test_no_policy_favours_the_first_arm(cost):
         for means in ([0.6, 0.4], [0.4, 0.6])
     )
     difference = first - second
-    assert (abs(difference.mean("trial")) < 4 * difference.std("trial") / np.sqrt(4000)).all()
+    allowed = 4 * difference.std("trial") / np.sqrt(4000) + 1e-5  # some do not vary, but round
+    assert (abs(difference.mean("trial")) < allowed).all()

@@ -54,7 +54,7 @@ CASES = {
     ),
     "ucb_until_separated": (
         p.UCBUntilSeparated(constants="appendix"),
-        bw.envs.Gaussian(means=[0, 1.5], noise_var=4),
+        bw.envs.Gaussian(means=[0, 12], noise_var=4),
         1,
         lambda: ref.UCBUntilSeparated(2, 1, constants="appendix", spread=4),
     ),

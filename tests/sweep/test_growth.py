@@ -29,7 +29,7 @@ def test_only_what_is_missing_runs(way, tmp_path, ran):
     bw.run(SPEC, curve_spacing=change.get("curve_spacing"), out=tmp_path)
     grown = bw.run(SPEC | change, out=tmp_path)
     assert sum(job.lanes for job in ran) == cells * grown.sizes["trial"]
-    xr.testing.assert_identical(grown, bw.run(SPEC | change))
+    xr.testing.assert_identical(grown, bw.run(SPEC | change, engine="native"))
     xr.testing.assert_identical(bw.load(tmp_path), grown)
 
 

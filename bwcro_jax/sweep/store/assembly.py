@@ -144,8 +144,8 @@ class Assembly:
         names = set().union(*(b.variables for b in blocks), *(s.values for s in self._shards))
         sizes = {"arm": max(map(len, layout.arm_names.values()), default=0)}
         for shard in self._shards:
-            for name, dims in shard.dims.items():
-                for dim, size in zip(dims, shard.values[name].shape[2:], strict=True):
+            for name, array in shard.values.items():
+                for dim, size in zip(shard.dims.get(name, []), array.shape[2:], strict=True):
                     sizes[dim] = max(sizes.get(dim, 0), size)
         variables = {name: self._per_trial(name, sizes) for name in _in_order(names)}
         for name in _in_order(set(self._trees).union(*(block.curved for block in blocks))):
