@@ -35,9 +35,7 @@ def test_the_lower_bound_hides_one_coin_anywhere():
 
 
 def test_rewards_have_the_stated_noise():
-    noise = streams.reward_noise(
-        jnp.asarray(streams.trial_keys(0, np.arange(1000))), jnp.int32(0), 32
-    ).ravel()
+    noise = streams.block_noise(jnp.zeros(2, jnp.uint32), jnp.int32(0), 32_000)
     gaussian = bw.envs.Gaussian(means=[0, 1], noise_var=4.0).reward(1.0, noise)
     assert stats.kstest(gaussian, stats.norm(1, 2).cdf).pvalue > 1e-3
     assert bw.envs.TwoArmed(gap=0).reward(0.03, noise).mean() == pytest.approx(0.03, abs=0.004)

@@ -41,7 +41,7 @@ def test_a_commitment_is_not_skipped_where_the_means_move():
 
 def test_an_arm_that_does_not_exist_stops_the_sweep():
     with pytest.raises(
-        bw.InputError, match=r"policies\.Stubborn: it played an arm that does not exist"
+        bw.InputError, match=r"policies\.Stubborn: in trial 0 it played an arm that does not"
     ):
         bw.run(env=Switching(), policies=Stubborn(arm=[1, 2]), horizon=50, cost=1, trials=1)
 
