@@ -16,6 +16,8 @@ from bwcro_jax.sweep.store.assembly import Shard
 from bwcro_jax.sweep.store.layout import VARIABLES, Block
 from bwcro_jax.sweep.store.moments import subtrees
 
+_VALUES_AT_ONCE = 2**15  # of each curve, so that reducing them stays in the cache
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
@@ -82,18 +84,28 @@ class _Curves:
         self._by_trial: Arrays = {}  # [marks, cells, trials]
 
     def take(self, window: slice, totals: Arrays, metrics: Arrays) -> None:
+        count = max(_VALUES_AT_ONCE // self.task.job.lanes, 1)
+        for first in range(0, window.stop - window.start, count):
+            some = (
+                {name: x[first : first + count] for name, x in d.items()} for d in (totals, metrics)
+            )
+            start = window.start + first
+            self._reduce(slice(start, min(start + count, window.stop)), *some)
+
+    def _reduce(self, window: slice, totals: Arrays, metrics: Arrays) -> None:
         task, job = self.task, self.task.job
         accounts = task.accounts(task.by_cell(totals))
         curves = {name: accounts[name] for name in task.block.curved} | task.by_cell(metrics)
-        for name, curve in curves.items():
-            self.edges, moments = subtrees(curve, job.trials.start)
+        stacked = np.stack(list(curves.values()), dtype=np.float64)
+        self.edges, moments = subtrees(stacked, job.trials.start)
+        for position, name in enumerate(curves):
             if name not in self._moments:
                 self._moments[name] = np.empty((len(moments), 2, len(job.marks), job.cells))
                 if "trial_curves" in job.setting.mechanics.keep:
-                    self._by_trial[name] = np.empty((len(job.marks), *curve.shape[1:]))
-            self._moments[name][:, :, window] = moments
+                    self._by_trial[name] = np.empty((len(job.marks), *stacked.shape[2:]))
+            self._moments[name][:, :, window] = moments[:, :, position]
             if name in self._by_trial:
-                self._by_trial[name][window] = curve
+                self._by_trial[name][window] = stacked[position]
 
     def finished(self, steps: np.ndarray | None) -> tuple[Arrays, Arrays]:
         """A shard's `curves`, and its trials' own. A curve ends where a trial ran out of steps."""
