@@ -81,9 +81,10 @@ def _check_uniform(column: Column | None, actions: np.ndarray, names: Sequence[s
     counts = np.bincount(actions, minlength=len(names))
     pearson = np.sum(np.square(counts - counts.mean())) / counts.mean()
     if chdtrc(len(names) - 1, pearson) < FALSE_ALARM:
+        commonest, rarest = names[int(counts.argmax())], names[int(counts.argmin())]
         raise InputError(
-            f"the logged actions are not uniform: {names[counts.argmax()]!r} occurs "
-            f"{counts.max():,} times and {names[counts.argmin()]!r} {counts.min():,}. Replay then "
+            f"the logged actions are not uniform: {commonest!r} occurs "
+            f"{counts.max():,} times and {rarest!r} {counts.min():,}. Replay then "
             "needs the chance with which each was chosen, as propensity_column"
         )
 

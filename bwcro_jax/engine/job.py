@@ -26,7 +26,7 @@ def numerics(precision: Precision) -> Iterator[None]:
 
 def cast(value: ArrayLike, precision: Precision) -> np.ndarray:
     """A parameter in the engine's dtypes. Data narrower than those is left as it is."""
-    array = np.require(np.asarray(value), requirements="CA")
+    array = np.require(np.asarray(value), requirements=["C", "A"])
     if array.dtype.kind == "f" and (array.ndim == 0 or array.dtype == np.float64):
         return array.astype(precision, copy=False)
     if array.dtype.kind == "i" and (array.ndim == 0 or array.dtype == np.int64):

@@ -60,7 +60,7 @@ def _test_numbers(results: xr.Dataset, pairs: list[tuple[str, str]], axes: list[
             for name in policies_of(results)
         }
         for row, (a, b) in enumerate(pairs):
-            rows = numbers[row, ..., *place]
+            rows = numbers[row][(..., *place)]
             rows[...] = rows[
                 tuple(slice(1 if axis in idle[a] & idle[b] else None) for axis in axes)
             ]

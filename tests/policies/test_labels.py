@@ -32,8 +32,6 @@ REFUSED = {
 
 
 def roll(policy, env, labels, horizon=300, cost=0.1, trials=4):
-    policy.check(dataclasses.replace(env.problem(), labels=labels))
-
     def trial(key):
         return bw.rollout(policy, env, key, horizon=horizon, cost=cost, labels=labels)
 

@@ -38,8 +38,10 @@ def _worker_has_card() -> bool:
 
 def _run_on_worker(packed: bytes, *arrays: np.ndarray) -> Shard:
     task: Task = cloudpickle.loads(packed)
-    # An array that came over the network may start at any byte, which compiled code cannot read.
-    whole = task.with_data(lambda position: np.require(arrays[position[0]], requirements="CA"))
+    # An array from the network may start at any byte, which compiled code cannot read.
+    whole = task.with_data(
+        lambda position: np.require(arrays[position[0]], requirements=["C", "A"])
+    )
     return whole.run(jax.local_devices()[0], lambda steps: None)
 
 

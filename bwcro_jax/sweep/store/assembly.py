@@ -151,7 +151,7 @@ class Assembly:
         for name in _in_order(set(self._trees).union(*(block.curved for block in blocks))):
             variables |= self._curves(name)
         steps = np.array([layout.steps(horizon) for horizon in layout.horizons])
-        coords = {
+        coords: dict[str, object] = {
             "policy": np.array(layout.policies, object),
             **layout.axes,
             **layout.fixed,
