@@ -16,7 +16,7 @@ from bwcro_jax.compiler.cpu import machine_for
 from bwcro_jax.compiler.program import optimised
 from bwcro_jax.compiler.ptx import gpu_module
 
-driver = pytest.importorskip("cuda.bindings.driver", reason="NVIDIA has no bindings for macOS")
+driver = pytest.importorskip("cuda.bindings.driver", reason="needs cuda-bindings")
 cuda = pytest.importorskip("bwcro_jax.compiler.cuda")
 
 SPECIAL = ("ctaid", "ntid", "tid", "nctaid")
