@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,11 +15,12 @@ from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sw
 from benchmarks.leaderboard.refitted import refitted_margin, rows_met
 from bwcro_jax.envs.classification import Classification, LabelledRows
 
-_HORIZON, _PEER_TRIALS = 10_000, 4
+_HORIZON, _TRIALS, _PEER_TRIALS = 10_000, 32, 8
 _COSTS = [0.1, 0.5, 2.0]
 _THRESHOLDS = [0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8]
 _PEER_PRIORS = (10, 100)
 _TOLERANCE = 0.005 * _HORIZON
+_BARE = "rewards alone"  # shown, but no target is about it
 _VOTES = ["count", "hate_speech", "offensive_language", "neither"]
 
 
@@ -52,6 +54,7 @@ def _variants(env: Classification, dear: tuple[int, int]) -> dict[str, LabelledR
         "sampled": plain,
         "shuffled": dataclasses.replace(plain, order="shuffle"),
         "dear": dataclasses.replace(env, payoffs=payoffs).load(),
+        _BARE: dataclasses.replace(env, reveals="reward").load(),
     }
 
 
@@ -66,37 +69,34 @@ def compared(voi: xr.Dataset, margins: xr.Dataset) -> list[Cell]:
     return cells
 
 
-def _cells(env: LabelledRows, trials: int) -> list[Cell]:
+def _cells(env: LabelledRows) -> list[Cell]:
     def run(kind: str, cost: float | list[float], **options: list[float]) -> xr.Dataset:
         policies = {kind: {"kind": kind, **options}}
-        results = sweep(env, policies, horizon=_HORIZON, cost=cost, trials=trials)
+        results = sweep(env, policies, horizon=_HORIZON, cost=cost, trials=_TRIALS)
         return results[["regret", "action_regret", "labels"]].sel(policy=kind, drop=True)
 
     return compared(run("logistic_voi", _COSTS), run("margin", 0, threshold=_THRESHOLDS))
 
 
 def _peer_regrets(env: LabelledRows, cells: list[Cell]) -> Iterator[xr.DataArray]:
-    """In each cell, at margin's threshold and with the better C."""
+    """In each cell, with the best C, and the best of the thresholds that margin used."""
     trials = rows_met(env, _PEER_TRIALS, _HORIZON)
-
-    @functools.cache
-    def counts(threshold: float, prior_var: float) -> np.ndarray:
-        return np.array([refitted_margin(*trial, threshold, prior_var) for trial in trials])
-
+    settings = itertools.product({cell.threshold for cell in cells}, _PEER_PRIORS)
+    counts = np.array([[refitted_margin(*trial, *own) for trial in trials] for own in settings])
     for cell in cells:
-        regrets = (counts(cell.threshold, prior) @ [1, cell.cost] for prior in _PEER_PRIORS)
-        yield xr.DataArray(min(regrets, key=np.mean), {"trial": range(_PEER_TRIALS)})
+        regrets = min(counts @ [1, cell.cost], key=np.mean)
+        yield xr.DataArray(regrets, {"trial": range(_PEER_TRIALS)})
 
 
 def _shown(results: xr.Dataset) -> list[str]:
     return [f"{float(results[name].mean()):,.0f}" for name in ("regret", "labels")]
 
 
-def moderation(spambase: Path, davidson: Path, trials: int) -> Section:
+def moderation(spambase: Path, davidson: Path) -> Section:
     rows, peer_rows, excesses, peer_excesses = [], [], {}, []
     for name, env, dear in _tables(spambase, davidson):
         for variant, loaded in _variants(env, dear).items():
-            cells = _cells(loaded, trials)
+            cells = _cells(loaded)
             for cell in cells:
                 title = f"{name}, {variant}, c = {cell.cost:g}"
                 excesses[title] = cell.excess
@@ -108,14 +108,16 @@ def moderation(spambase: Path, davidson: Path, trials: int) -> Section:
                 title = f"{name}, c = {cell.cost:g}"
                 peer_rows.append([title, f"{float(peer.mean()):,.0f}", str(peer_excesses[-1])])
     each = {title: Estimate.of(excess) for title, excess in excesses.items()}
-    overall = Estimate.of(xr.concat(list(excesses.values()), "cell").mean("cell"))
-    worst, peer_worst = max(each.values(), key=sum), max(peer_excesses, key=sum)
+    judged = [excess for title, excess in excesses.items() if _BARE not in title]
+    overall = Estimate.of(xr.concat(judged, "cell").mean("cell"))
+    worst, peer_worst = max(map(Estimate.of, judged), key=sum), max(peer_excesses, key=sum)
     losses = [title for title, excess in each.items() if excess.mean > excess.margin]
     header = ["cell", "logistic_voi", "labels", "margin", "labels", "threshold", "difference"]
     text = paragraphs(
         "## Moderation",
-        _METHOD.format(trials=trials),
+        _METHOD,
         table(header, rows),
+        f"Where labels tell the class, the mean difference is {overall}. "
         f"Worse than `margin`, as the paired interval decides: {'; '.join(losses) or 'no cell'}.",
         "### The margin rule with scikit-learn",
         _PEER_METHOD,
@@ -131,17 +133,19 @@ def moderation(spambase: Path, davidson: Path, trials: int) -> Section:
 
 
 _METHOD = (
-    f'`reveals = "class"`, T = {_HORIZON:,}, {{trials}} trials. The figures are regrets: the net '
+    f'`reveals = "class"`, T = {_HORIZON:,}, {_TRIALS} trials. The figures are regrets: the net '
     "reward a step is 1 − regret/T. In each cell `margin` has the threshold that did best on these "
     f"same trials, of {', '.join(map(str, _THRESHOLDS))}. Rows are *sampled* with replacement, or "
     "*shuffled*. In a *dear* cell they are sampled, and one mistake costs 5: good mail taken for "
-    "spam, hate speech for merely offensive, and an 8 for a 1. The tweets are read from their "
-    "text, and the [data reference](data.md#classification) credits them and Spambase. "
+    "spam, hate speech for merely offensive, and an 8 for a 1. With *rewards alone* they "
+    "are sampled, and a label tells only whether the answer was right. The tweets are read from "
+    "their text, and the [data reference](data.md#classification) credits them and Spambase. "
     "The digits (Alpaydin and Kaynak) come with scikit-learn, and keep all their features. "
     "[No constant was chosen](../design/classifiers.md#what-was-chosen-on-data) on these tables."
 )
 _PEER_METHOD = (
     "`LogisticRegression` is refitted after each label, on the sampled rows of the first "
-    f"{_PEER_TRIALS} trials. It has the same features and threshold, and the better of "
-    f"C = {' and '.join(map(str, _PEER_PRIORS))}."
+    f"{_PEER_TRIALS} trials. It has the same features. In each cell it gets the better of "
+    f"C = {' and '.join(map(str, _PEER_PRIORS))}, and the best of the thresholds that `margin` "
+    "used on that table."
 )

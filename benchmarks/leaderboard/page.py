@@ -1,6 +1,7 @@
 """The leaderboard's building blocks: sweeps, estimates, Markdown tables and checks."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -86,6 +87,12 @@ def board(cells: Mapping[str, xr.Dataset], optima: Mapping[str, float] | None = 
             if title in optima:
                 row.append(f"{regret.mean / optima[title]:.2f}")
     return table(header, rows)
+
+
+def with_section(page: str, section: str) -> str:
+    """The page, with this section in place of the one that has its title, or else at the end."""
+    parts = [part.strip() for part in re.split(r"(?m)^(?=## )", page)] + [section]
+    return paragraphs(*{part.partition("\n")[0]: part for part in parts}.values()) + "\n"
 
 
 def paragraphs(*parts: str) -> str:

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from benchmarks.leaderboard.moderation import compared
-from benchmarks.leaderboard.page import Estimate, board
+from benchmarks.leaderboard.page import Estimate, board, with_section
 from benchmarks.leaderboard.refitted import refitted_margin
 
 
@@ -22,6 +22,12 @@ def test_a_board_marks_the_lowest_and_leaves_out_what_did_not_run():
         "| b | 20 ± 0 | 20.0 | 2.50 |",
         "| c | – | – | – |",
     ]
+
+
+def test_a_section_replaces_its_namesake_and_no_other():
+    page = "# Top\n\n## A\n\nold\n\n### A part\n\n## B\n\nkept\n"
+    assert with_section(page, "## A\n\nnew") == "# Top\n\n## A\n\nnew\n\n## B\n\nkept\n"
+    assert with_section(page, "## C") == page + "\n## C\n"
 
 
 def test_margin_gets_the_best_threshold_of_each_cost():

@@ -64,29 +64,41 @@ class Reader(NamedTuple):
         return _log(_class_reports(self.payoffs, flip)[reported])
 
 
-def information(problem: Problem, log_chances: Array) -> Array:
-    """`[sources, arms, classes]`, the variance of the change that a label makes to each chance."""
+class Forecast(NamedTuple):
+    """What a label may report: `[sources, arms, reports]` odds, and the `[..., classes]` change
+    that each report makes to the chances. A class is the same for any arm, so that axis is then 1.
+    """
+
+    odds: Array
+    changes: Array
+
+    @property
+    def information(self) -> Array:
+        """`[sources, arms, classes]`, the variance of the change to each chance."""
+        return jnp.vecmat(self.odds, jnp.square(self.changes))
+
+
+def forecast(problem: Problem, log_chances: Array) -> Forecast:
     terms, payoffs = terms_of(problem), jnp.asarray(problem.payoffs, float)
     chances = jnp.exp(log_chances)
 
-    def spread(odds: Array, evidence: Array) -> Array:
-        """Over `[reports]` with these odds and `[reports, classes]` evidence."""
-        return odds @ jnp.square(jax.nn.softmax(log_chances[None] + evidence) - chances[None])
+    def changes(evidence: Array) -> Array:
+        return jax.nn.softmax(log_chances[None] + evidence) - chances[None]
 
-    def of_class(flip: Array, noise_var: Array) -> Array:
+    def of_class(flip: Array, noise_var: Array) -> Forecast:
         reports = _class_reports(payoffs, flip)
-        return jnp.tile(spread(reports @ chances, _log(reports))[None], (problem.arms, 1))
+        return Forecast((reports @ chances)[None], changes(_log(reports))[None])
 
-    def of_reward(flip: Array, noise_var: Array) -> Array:
+    def of_reward(flip: Array, noise_var: Array) -> Forecast:
         # Each true reward is reported in two ways: kept or inverted, or a deviation up or down.
         noisy, deviation = noise_var > 0, jnp.sqrt(noise_var)
         second = jnp.where(noisy, 0.5, flip)
         odds = jnp.concatenate([(1 - second) * chances, second * chances])
 
-        def of_arm(own: Array) -> Array:
+        def of_arm(own: Array) -> Forecast:
             other = jnp.where(noisy, own - deviation, jnp.where(flip > 0, 1 - own, own))
-            rewards = jnp.concatenate([own + deviation, other])
-            return spread(odds, _reward_evidence(rewards[:, None], own[None], flip, noise_var))
+            rewards = jnp.concatenate([own + deviation, other])[:, None]
+            return Forecast(odds, changes(_reward_evidence(rewards, own[None], flip, noise_var)))
 
         return jax.vmap(of_arm)(payoffs.T)
 

@@ -2,18 +2,20 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import Feedback, Obs, Problem
 from bwcro_jax.policies.classifiers.classifier import Classifier, Model, features
-from bwcro_jax.policies.classifiers.evidence import information, terms_of
+from bwcro_jax.policies.classifiers.evidence import Forecast, forecast, terms_of
+from bwcro_jax.policies.classifiers.fit import Belief
 from bwcro_jax.policies.classifiers.margin import margin_of
+from bwcro_jax.policies.classifiers.repeats import Repeats
 from bwcro_jax.policies.classifiers.softmax import TINY
 from bwcro_jax.policies.classifiers.stakes import Stakes, averaging_rate
-from bwcro_jax.policies.linear.linear_voi import revised_discount
 
-_RELEVANCE_ON_A_BOUNDARY = 1.5
+_OPTIMISM = 3.0  # looking one label ahead undervalues it
 _ROWS_BEFORE_AN_ORDER = 32  # an order's size rests on the stakes, so they are measured first
 
 
@@ -21,12 +23,10 @@ class Pace(NamedTuple):
     """How fast labels teach, as shares of the regret that one of them removes.
 
     Attributes:
-        discount: Λ ≥ 1. It divides a label's value, because later labels could teach the same.
         bought: the share of a label that was lately bought.
         offered: `[sources]`, the share of a label on an average row.
     """
 
-    discount: Array
     bought: Array
     offered: Array
 
@@ -34,6 +34,7 @@ class Pace(NamedTuple):
 class VoIState(NamedTuple):
     model: Model
     stakes: Stakes
+    repeats: Repeats
     pace: Pace
 
 
@@ -49,8 +50,8 @@ class LogisticVoI(Classifier[VoIState]):
 
     def init(self, problem: Problem) -> VoIState:
         model, zero = self.first_model(problem), jnp.zeros(())
-        pace = Pace(zero + 1, zero, jnp.zeros_like(terms_of(problem).lost))
-        return VoIState(model, Stakes.empty(*model.fit.weights.shape), pace)
+        pace = Pace(zero, jnp.zeros_like(terms_of(problem).lost))
+        return VoIState(model, Stakes.empty(*model.fit.weights.shape), Repeats.empty(), pace)
 
     def step(self, state: VoIState, key: Array, obs: Obs) -> tuple[VoIState, Array, Array]:
         model, pace, row = self.maintained(state.model, obs.t), state.pace, features(obs)
@@ -58,23 +59,24 @@ class LogisticVoI(Classifier[VoIState]):
         belief = model.fit.belief(row)
         log_chances, values = belief.log_chances, model.values(obs)
 
-        # All `[sources, arms]`. The stakes are those of earlier rows: this one will not return.
-        falls = information(obs.problem, log_chances) @ state.stakes.falls(belief)
-        useful = (1 - terms.lost) * _relevance(jnp.exp(log_chances), payoffs)
-        shares = useful[:, None] * falls / (state.stakes.regret + TINY)
+        # All `[sources, arms]`. The stakes are those of earlier rows, and stand for later ones.
+        reports = forecast(obs.problem, log_chances)
+        on_others = reports.information @ state.stakes.falls(belief)
+        falls = _relevance(jnp.exp(log_chances), payoffs) * on_others
+        falls += state.repeats.rate * gain_on_return(belief, reports, payoffs)
+        shares = _OPTIMISM * (1 - terms.lost)[:, None] * falls / (state.stakes.regret + TINY)
+        shares = jnp.broadcast_to(shares, terms.prices.shape)
         prices = obs.cost * terms.prices + (jnp.max(values) - values)[None]
         # Regret goes as 1/information, and a label's share of it likewise.
         waiting = jnp.sum(obs.outstanding).astype(float)
         promised, crowded = 1 + pace.bought * waiting, 1 + pace.bought * _alike_outstanding(obs)
         regret = state.stakes.regret / promised
         at_stake = regret * jnp.maximum(obs.remaining - terms.delay, 0)
-        profits = at_stake[:, None] * shares / (crowded[None] * pace.discount) - prices
+        profits = at_stake[:, None] * shares / crowded[None] - prices
 
         arm = obs.argmax(jnp.max(profits, axis=0)).astype(jnp.uint32)
         source = jnp.argmax(profits[:, arm])
-        profit, price, share = (of[source, arm] for of in (profits, prices, shares))
-        buy = profit > 0
-        discount = revised_discount(pace.discount, regret, profit, price, regret * share / promised)
+        buy, share = profits[source, arm] > 0, shares[source, arm]
         if obs.orders_left is not None and obs.order_size is not None:
             typical = obs.cost * jnp.mean(terms.prices, axis=1)
             wanted, seller = _labels_wanted(pace.offered / promised, at_stake, typical)
@@ -86,14 +88,13 @@ class LogisticVoI(Classifier[VoIState]):
 
         rate = averaging_rate(obs.t)
         pace = Pace(
-            discount,
             jnp.where(buy, _towards(pace.bought, share, 1 / (waiting + 1)), pace.bought),
             _towards(pace.offered, shares[:, arm], rate),
         )
         stakes = state.stakes.add(row, belief, payoffs)
         action = jnp.where(buy, arm.astype(jnp.int32), obs.argmax(values))
         label = buy if len(terms.lost) == 1 else jnp.where(buy, source + 1, 0)
-        return VoIState(model, stakes, pace), action, label
+        return VoIState(model, stakes, state.repeats.add(row), pace), action, label
 
     def learn(self, state: VoIState, feedback: Feedback) -> VoIState:
         return state._replace(model=state.model.learn(feedback))
@@ -104,9 +105,16 @@ class LogisticVoI(Classifier[VoIState]):
 
 def _relevance(chances: Array, payoffs: Array) -> Array:
     """No real table is quite logistic, so a label far from a boundary says less about it."""
-    return _RELEVANCE_ON_A_BOUNDARY * (
-        1 - margin_of(chances, payoffs, jnp.argmax(chances @ payoffs))
-    )
+    return jnp.square(1 - margin_of(chances, payoffs, jnp.argmax(chances @ payoffs)))
+
+
+def gain_on_return(belief: Belief, reports: Forecast, payoffs: Array) -> Array:
+    """`[sources, arms]`: the expected gain on this very row, from answering it after its label."""
+    log_chances, reach = belief.log_chances, jnp.square(belief.sharpness) * belief.variances
+    moved = log_chances[None, None, None] + reach[None, None, None] * reports.changes
+    values = jax.nn.softmax(moved) @ payoffs
+    answer = jnp.arange(payoffs.shape[1]) == jnp.argmax(jnp.exp(log_chances) @ payoffs)
+    return jnp.vecdot(reports.odds, jnp.max(values, axis=-1) - values @ answer.astype(float))
 
 
 def _alike_outstanding(obs: Obs) -> Array:

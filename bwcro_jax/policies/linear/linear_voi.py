@@ -106,7 +106,7 @@ class LinearVoI(PosteriorPolicy[VoIState]):
             pipeline = pipeline.expecting(ridge, obs, choice.arm, choice.buys)
         if self.patient:
             regret = appraisal.stakes.regret
-            discount = revised_discount(discount, regret, choice.profit, choice.price, choice.fall)
+            discount = _revised_discount(discount, regret, choice.profit, choice.price, choice.fall)
         action, label = jnp.where(choice.buys, choice.arm, obs.argmax(means)), choice.buys
         if pipeline is not None and len(pipeline.quality) > 1:
             label = jnp.where(label, pipeline.credited.astype(jnp.int32) + 1, 0)
@@ -138,7 +138,7 @@ def _pair_spread(rows: Array) -> Array:
     return 2 * jnp.sum(jnp.square(rows - jnp.mean(rows, 0, keepdims=True))) / max(len(rows) - 1, 1)
 
 
-def revised_discount(
+def _revised_discount(
     discount: Array, regret: Array, profit: Array, price: Array, fall: Array
 ) -> Array:
     """Move the discount towards where a step's mean profit equals the regret of waiting a step.

@@ -6,7 +6,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.core import Feedback, Labels
 from bwcro_jax.data.codes import simplex
-from bwcro_jax.policies.classifiers.evidence import Reader, information
+from bwcro_jax.policies.classifiers.evidence import Reader, forecast
 
 CHANCES = np.array([0.5, 0.3, 0.2])
 
@@ -52,9 +52,10 @@ def by_enumeration(reports):
 def test_information_is_the_variance_of_the_updated_chances():
     sources = {"expert": {}, "crowd": {"flip": 0.2}}
     told = [problem(reveals, sources=sources) for reveals in ("class", "reward")]
-    of_class, of_reward = jax.jit(lambda: [information(one, np.log(CHANCES)) for one in told])()
+    found = jax.jit(lambda: [forecast(one, np.log(CHANCES)).information for one in told])()
+    of_class, of_reward = found
     for found, expected in [
-        (of_class[0, 2], CHANCES * (1 - CHANCES)),
+        (of_class[0, 0], CHANCES * (1 - CHANCES)),
         (of_class[1, 0], by_enumeration(0.1 + 0.7 * np.eye(3))),
         (of_reward[0, 1], by_enumeration([[0, 1, 0], [1, 0, 1]])),
         (of_reward[1, 2], by_enumeration([[0.2, 0.2, 0.8], [0.8, 0.8, 0.2]])),

@@ -9,6 +9,9 @@ import bwcro_jax as bw
 from bwcro_jax.core import Feedback, Labels
 from bwcro_jax.engine.setting import as_arrays
 from bwcro_jax.policies import LogisticVoI, Margin
+from bwcro_jax.policies.classifiers.evidence import forecast
+from bwcro_jax.policies.classifiers.fit import Belief
+from bwcro_jax.policies.classifiers.logistic_voi import gain_on_return
 from bwcro_jax.policies.classifiers.margin import margin_of
 from tests.policies.classifiers.tables import clusters
 
@@ -43,6 +46,18 @@ def with_two_sources(cost=0.5, payoffs=FINES, delay=0, **crowd):
 def test_the_margin_is_worked_by_hand(chances, payoffs, answer, margin):
     found = margin_of(jnp.array(chances), jnp.array(payoffs, float), answer)
     assert found == pytest.approx(margin, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("variance", "gain"),
+    # Class 1 is reported one time in five. Its log odds then go from −ln 4 up by 1.6·variance.
+    [(0.5, 0), (np.log(12) / 1.6, 0.2 * (3 / 4 - 1 / 4)), (1e3, 0.2)],
+)
+def test_the_gain_on_a_row_that_returns_is_worked_by_hand(variance, gain):
+    belief = Belief(jnp.log(jnp.array([0.8, 0.2])), jnp.full(2, variance), jnp.ones(1), None)
+    problem = bw.Problem(arms=2, reveals="class", payoffs=np.eye(2))
+    found = gain_on_return(belief, forecast(problem, belief.log_chances), jnp.eye(2))
+    assert found.item() == pytest.approx(gain, abs=1e-6)
 
 
 def test_margin_buys_its_seed_and_then_more_with_a_higher_threshold():
