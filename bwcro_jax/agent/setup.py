@@ -22,10 +22,8 @@ from bwcro_jax.spec.axes import without_axes
 from bwcro_jax.spec.cell import check_labels, checked_problem, loaded, policy_for, problem_of
 from bwcro_jax.spec.components import AnyPolicy, LabelsLike, PolicyLike, build
 from bwcro_jax.spec.keys import Horizon, Seed, TrialNumber
+from bwcro_jax.spec.names import names_of
 from bwcro_jax.spec.values import checked_fields, checked_scalar
-
-# Where the report of an environment without `arm_names` may list them.
-_ARM_NAMES = ("answers", "classes", "actions")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,11 +100,7 @@ def checked_setup(
 
 
 def _table_of(env: Env) -> Table:
-    report, arms = env.report(), env.problem().arms
-    lists = [list(env.arm_names or ()), *map(report.get, _ARM_NAMES)]
-    answers = next((names for names in lists if isinstance(names, list) and len(names) == arms), ())
-    classes = () if env.problem().payoffs is None else report.get("classes", ())
-    table = Table(list(map(str, answers)), list(map(str, classes)))
+    table = Table(*names_of(env))
     facts, codes = getattr(env, "facts", None), getattr(env, "codes", None)
     if isinstance(facts, Facts) and facts.encoder is not None and codes is not None:
         return table._replace(encoder=facts.encoder, codes=np.asarray(codes))

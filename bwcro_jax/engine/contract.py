@@ -148,19 +148,12 @@ def _bytes(shapes: object) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def _shapes(setting: Setting, precision: Precision) -> tuple[Trial, Shape, dict[str, Shape]]:
+def checked_trial(setting: Setting, precision: Precision) -> tuple[Size, dict[str, Shape]]:
+    """One trial's size, and the shapes of its metrics. Raises `InputError` on a broken contract."""
     with numerics(precision):
-        return jax.eval_shape(_one_step, cast_setting(setting, precision), np.zeros(2, np.uint32))
-
-
-def metric_shapes(setting: Setting, precision: Precision) -> dict[str, Shape]:
-    return _shapes(setting, precision)[2]
-
-
-def checked_size(setting: Setting, precision: Precision) -> Size:
-    """The size of one trial. Raises `InputError` on a broken contract."""
-    shapes = _shapes(setting, precision)[:2]
-    queue = _bytes(shapes[0].account)
+        cast, words = cast_setting(setting, precision), np.zeros(2, np.uint32)
+        trial, contexts, metrics = jax.eval_shape(_one_step, cast, words)
+    held, queue = _bytes((trial, contexts)), _bytes(trial.account)
     if queue > MAX_QUEUE_BYTES:
         cause = (
             "rounds, whose one order may last the horizon,"
@@ -171,4 +164,4 @@ def checked_size(setting: Setting, precision: Precision) -> Size:
             f"labels: {cause} needs a queue of {queue / 1e9:,.1f} GB for each trial, past the "
             f"limit of {MAX_QUEUE_BYTES / 1e9:g} GB"
         )
-    return Size(_bytes(shapes) - queue, _bytes(shapes))
+    return Size(held - queue, held), metrics

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 from bwcro_jax import limits
 from bwcro_jax.core import Env, InputError, Labels, Policy, Positive, Problem
 from bwcro_jax.core.component import with_fields
-from bwcro_jax.engine.contract import checked_size
+from bwcro_jax.engine.contract import checked_trial
 from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.engine.sizing import Size
@@ -122,4 +122,4 @@ def single_cell(policy: PolicyLike, **keys: object) -> Cell:
     setting = setting_at(spec, spec.policies["policy"], env, {})
     setting.policy.check(setting.problem)
     setting = prepared(setting)
-    return Cell(spec, setting, checked_size(setting, spec.precision))
+    return Cell(spec, setting, checked_trial(setting, spec.precision)[0])

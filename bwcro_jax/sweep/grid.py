@@ -11,7 +11,7 @@ import numpy as np
 from bwcro_jax.archive import Json
 from bwcro_jax.core import Env, InputError
 from bwcro_jax.core.component import overriding
-from bwcro_jax.engine.contract import checked_size, metric_shapes
+from bwcro_jax.engine.contract import checked_trial
 from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.engine.sizing import Size
@@ -20,6 +20,7 @@ from bwcro_jax.spec.axes import Point, axes_in, bound, placed_axes, points
 from bwcro_jax.spec.cell import check_env, check_labels, loaded, problem_of, setting_at
 from bwcro_jax.spec.identity import describe_data
 from bwcro_jax.spec.keys import Spec
+from bwcro_jax.spec.names import names_of
 from bwcro_jax.spec.values import Axis
 from bwcro_jax.sweep.store.layout import CURVED, Block, Layout
 from bwcro_jax.sweep.variables import bytes_per_trial, check_metrics, variables_of
@@ -95,10 +96,20 @@ class Grid:
         axes = {name: found[name] for name in self._axes if name in found}
         return Block(policy, env, axes, self._envs[env].variables)
 
+    def _coords(self) -> dict[str, list[str]]:
+        """A confusion matrix has names only if every environment has the same."""
+        labels = self.spec.labels
+        coords = {"source": list(labels.sources or ()) if labels else []}
+        if "confusion" in self.spec.keep:
+            envs = (env for each in self._envs.values() for env in each.by_values.values())
+            names, *others = map(names_of, envs)
+            if all(other == names for other in others):
+                coords |= {"class": names.classes, "answer": names.answers}
+        return {dim: names for dim, names in coords.items() if names}
+
     def _layout(self) -> Layout:
         spec = self.spec
         fixed = {"horizon": spec.horizon, "cost": spec.cost}
-        sources = spec.labels and spec.labels.sources
         return Layout(
             blocks=[self._block(policy, env) for policy in spec.policies for env in spec.envs],
             axes={name: list(axis.values) for name, axis in self._axes.items()},
@@ -106,7 +117,7 @@ class Grid:
             trials=spec.trials,
             curve_points=spec.curve_points,
             curve_spacing=spec.curve_spacing,
-            coords={"source": list(sources)} if sources else {},
+            coords=self._coords(),
             arm_names={name: env.arm_names for name, env in self._envs.items() if env.arm_names},
         )
 
@@ -143,8 +154,7 @@ class Grid:
         return {axis.name for axis in static + (envs.axes if envs.reads_data else [])}
 
     def _checked(self, block: Block, setting: Setting) -> Size:
-        size = checked_size(setting, self.spec.precision)
-        metrics = metric_shapes(setting, self.spec.precision)
+        size, metrics = checked_trial(setting, self.spec.precision)
         check_metrics(self.spec, metrics, self._metric_ranks)
         per_trial = bytes_per_trial(self.spec, block.variables, setting.problem, metrics)
         self.layout.check_fits_in_memory(per_trial)

@@ -50,6 +50,7 @@ def check_metrics(spec: Spec, metrics: Metrics, ranks: dict[str, int]) -> None:
 def bytes_per_trial(spec: Spec, names: Sequence[str], problem: Problem, metrics: Metrics) -> int:
     sizes = {
         "arm": problem.arms,
+        "answer": problem.arms,
         "class": 0 if problem.payoffs is None else len(problem.payoffs),
         "source": len(spec.labels.sellers) if spec.labels else 0,
     }

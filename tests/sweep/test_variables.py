@@ -65,7 +65,8 @@ def test_a_confusion_matrix_has_a_row_for_each_true_class():
     table = {"x": [1.0, 2.0, 3.0, 4.0], "class": ["a", "b", "b", "b"]}
     env = bw.envs.Classification(table=table, order="file")
     results = bw.run(env=env, policies=FirstAnswer(), horizon=4, cost=1, trials=1, keep="confusion")
-    assert results.confusion.squeeze().transpose("class", "arm").values.tolist() == [[1, 0], [3, 0]]
+    counts = results.confusion.squeeze().transpose("class", "answer").to_pandas()
+    assert counts.to_dict("index") == {"a": {"a": 1, "b": 0}, "b": {"a": 3, "b": 0}}
 
 
 def test_a_sweep_grows_with_its_trial_curves_but_keep_cannot_change(tmp_path):

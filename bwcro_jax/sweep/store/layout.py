@@ -31,7 +31,7 @@ VARIABLES = {
     "labels_by_source": Variable(np.int64, "labels bought from each source", ("source",)),
     "pulls_by_arm": Variable(np.int64, "steps on which each arm was played", ("arm",)),
     "labels_by_arm": Variable(np.int64, "labels bought for each arm", ("arm",)),
-    "confusion": Variable(np.int64, "steps with each true class and answer", ("class", "arm")),
+    "confusion": Variable(np.int64, "steps with each true class and answer", ("class", "answer")),
 }
 CURVED = ("regret", "action_regret", "labels", "reward")
 
