@@ -1,7 +1,8 @@
-"""A policy and an environment as a user would write them."""
+"""Policies and environments as a user would write them."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import bwcro_jax as bw
 
@@ -27,6 +28,35 @@ class EpsilonGreedy(bw.Policy):
             "count": state["count"].at[action].add(1),
             "total": state["total"].at[action].add(reward),
         }
+
+
+class FixedArm(bw.Policy):
+    arm: int = 0
+
+    def init(self, problem):
+        return ()
+
+    def step(self, state, key, obs):
+        return state, self.arm, False
+
+
+class Visitors(bw.Env):
+    """Each step draws a visitor, who has `[arms, dim]` contexts and `[arms]` chances."""
+
+    told: bw.Problem
+    contexts: np.ndarray
+    chances: np.ndarray
+
+    def problem(self):
+        return self.told
+
+    @property
+    def draws(self):
+        return 1
+
+    def round(self, instance, t, noise):
+        user = (noise[0] * len(self.chances)).astype(jnp.int32)
+        return bw.Round(jnp.asarray(self.chances, float)[user], jnp.asarray(self.contexts)[user])
 
 
 class Switching(bw.Env):

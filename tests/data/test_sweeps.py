@@ -4,7 +4,6 @@ import csv
 import json
 import warnings
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,38 +11,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.data.r6a import read_r6a
 from bwcro_jax.data.r6a_generator import write_generated_r6a
-
-
-class FixedArm(bw.Policy):
-    arm: int = 0
-
-    def init(self, problem):
-        return ()
-
-    def step(self, state, key, obs):
-        return state, self.arm, False
-
-    def update(self, state, action, reward):
-        return state
-
-
-class Simulated(bw.Env):
-    """A generated log's click model, played directly."""
-
-    told: bw.Problem
-    contexts: np.ndarray
-    chances: np.ndarray
-
-    def problem(self):
-        return self.told
-
-    @property
-    def draws(self):
-        return 1
-
-    def round(self, instance, t, noise):
-        user = (noise[0] * len(self.chances)).astype(jnp.int32)
-        return bw.Round(jnp.asarray(self.chances)[user], jnp.asarray(self.contexts)[user])
+from tests.own_parts import FixedArm, Visitors
 
 
 def test_replay_of_a_learning_policy_agrees_with_direct_simulation(tmp_path):
@@ -59,7 +27,7 @@ def test_replay_of_a_learning_policy_agrees_with_direct_simulation(tmp_path):
 
     class Direct(bw.Env):
         def load(self):
-            return Simulated(told=loaded.problem(), contexts=contexts, chances=chances)
+            return Visitors(told=loaded.problem(), contexts=contexts, chances=chances)
 
     settings = {"policies": "linucb", "horizon": horizon, "cost": 0.1, "trials": trials}
     replayed, direct = (bw.run(env=env, **settings) for env in (replay, Direct()))

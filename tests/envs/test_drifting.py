@@ -8,6 +8,7 @@ from scipy import stats
 
 import bwcro_jax as bw
 from bwcro_jax.envs import Drifting, DriftingLinear
+from tests.own_parts import FixedArm
 
 STEPS = 21
 
@@ -64,18 +65,7 @@ def test_when_changes_come(change, rate, after):
     assert (moved == np.isin(np.arange(1, STEPS), after)[None, :, None]).all()
 
 
-class Constant(bw.Policy):
-    arm: int = 0
-
-    def init(self, problem):
-        return ()
-
-    def step(self, state, key, obs):
-        return state, self.arm, False
-
-    def update(self, state, action, reward):
-        return state
-
+class Constant(FixedArm):
     def committed(self, state, obs):
         return True
 

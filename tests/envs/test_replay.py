@@ -11,6 +11,7 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax.envs import Replay
+from tests.own_parts import Visitors
 
 SHARES = np.array([0.6, 0.4])
 RATES = np.array([[0.8, 0.3, 0.5], [0.1, 0.7, 0.4]])  # [contexts, actions]
@@ -37,27 +38,6 @@ class Chances(bw.Policy):
     def step(self, state, key, obs):
         return state, (jax.random.uniform(key) >= self.first).astype(jnp.int32), False
 
-    def update(self, state, action, reward):
-        return state
-
-
-class Truth(bw.Env):
-    """The world that wrote the log, with the contexts that replay shows."""
-
-    told: bw.Problem
-    contexts: np.ndarray
-
-    def problem(self):
-        return self.told
-
-    @property
-    def draws(self):
-        return 1
-
-    def round(self, instance, t, noise):
-        x = (noise[0] < SHARES[1]).astype(jnp.int32)
-        return bw.Round(jnp.asarray(RATES, float)[x], jnp.asarray(self.contexts)[x])
-
 
 def test_replay_is_unbiased_for_a_fixed_a_random_and_a_learning_policy():
     frame, horizon, trials = generated(1_000_000), 100, 1000
@@ -67,7 +47,8 @@ def test_replay_is_unbiased_for_a_fixed_a_random_and_a_learning_policy():
     class World(bw.Env):
         def load(self):
             contexts = np.stack([np.kron(log.codes, row) for row in rows])
-            return Truth(told=log.problem(), contexts=contexts)
+            kinds = [0, 0, 0, 1, 1]  # in the proportions of SHARES
+            return Visitors(told=log.problem(), contexts=contexts[kinds], chances=RATES[kinds])
 
     keys = {"horizon": horizon, "cost": 0, "trials": trials, "curve_points": 1}
     policies = {"mix": Chances(first=[1.0, 0.3]), "learner": "lin_thompson"}

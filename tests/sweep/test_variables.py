@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import bwcro_jax as bw
-from tests.own_parts import EpsilonGreedy
+from tests.own_parts import EpsilonGreedy, FixedArm
 
 ENV = bw.envs.Bernoulli(means=[0.2, 0.5, 0.8])
 EVERYTHING = ["arm_counts", "metric_curves", "trial_curves"]
@@ -58,13 +58,9 @@ def test_counts_curves_and_metrics_are_those_of_each_trace(tmp_path):
 
 
 def test_a_confusion_matrix_has_a_row_for_each_true_class():
-    class FirstAnswer(EpsilonGreedy):
-        def step(self, state, key, obs):
-            return state, 0, False
-
     table = {"x": [1.0, 2.0, 3.0, 4.0], "class": ["a", "b", "b", "b"]}
     env = bw.envs.Classification(table=table, order="file")
-    results = bw.run(env=env, policies=FirstAnswer(), horizon=4, cost=1, trials=1, keep="confusion")
+    results = bw.run(env=env, policies=FixedArm(), horizon=4, cost=1, trials=1, keep="confusion")
     counts = results.confusion.squeeze().transpose("class", "answer").to_pandas()
     assert counts.to_dict("index") == {"a": {"a": 1, "b": 0}, "b": {"a": 3, "b": 0}}
 
