@@ -15,6 +15,7 @@ NAMES = {
     "coba": "coba",
 }
 AGREEMENT = 4  # standard errors
+_COLOURS = {"bwcro_jax": "#0072B2", "users_policy": "#0072B2", "xla": "#56B4E9"}
 
 
 def _figure(value: float) -> str:
@@ -65,13 +66,10 @@ def chart(report: dict[str, Any], path: Path) -> None:
     for ax, (workload, rows) in zip(panels, workloads.items(), strict=True):
         order = sorted(rows, key=lambda name: -rows[name]["nanoseconds"])
         times = [rows[name]["nanoseconds"] for name in order]
-        colours = [
-            "#0072B2" if name in ("bwcro_jax", "users_policy", "xla") else "#BBBBBB"
-            for name in order
-        ]
+        colours = [_COLOURS.get(name, "#BBBBBB") for name in order]
         bars = ax.barh([NAMES[name] for name in order], times, color=colours, log=True)
         ax.bar_label(bars, list(map(_figure, times)), padding=3, fontsize=8)
-        ax.set_title(workload, loc="left", fontsize=10)
+        ax.set_title(workload.replace("`", ""), loc="left", fontsize=10)
         ax.spines[["top", "right"]].set_visible(False)
         ax.margins(x=0.1)
     panels[-1].set_xlabel("nanoseconds per trial-step (log scale; shorter is faster)")

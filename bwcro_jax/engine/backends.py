@@ -72,11 +72,13 @@ def xla_backend(
     return run
 
 
-def cpu_backend(program: compiler.Program, width: int) -> Backend:
+def cpu_backend(program: compiler.Program, width: int, overwritten: slice) -> Backend:
+    """The first results are written over these arguments: fresh memory is slow to touch."""
     kernel = compiler.CpuKernel(program, width)
 
     def run(arguments: Sequence[np.ndarray], lanes: int, used: int) -> Sequence[np.ndarray]:
-        results = compiler.empty_results(program, lanes)
+        results, reused = compiler.empty_results(program, lanes), arguments[overwritten]
+        results[: len(reused)] = reused
         kernel(arguments, results, lanes, used)
         return results
 

@@ -73,10 +73,18 @@ class Kernel(Generic[Result]):
 
 
 class Traced(Generic[Result]):
-    """A function, traced once for arguments like these. Outside it, a random key is its words."""
+    """A function, traced once for arguments like these. Outside it, a random key is its words.
 
-    def __init__(self, function: Callable[..., Result], *like: object) -> None:
+    If it `updates` the argument at some position, its result starts with that argument's new
+    value, and a call may write over the old one.
+    """
+
+    def __init__(
+        self, function: Callable[..., Result], *like: object, updates: int | None = None
+    ) -> None:
         leaves, structure = jax.tree.flatten(like)
+        ends = (0, 0) if updates is None else (updates, updates + 1)
+        self._overwritten = slice(*(len(jax.tree.leaves(like[:end])) for end in ends))
         self.per_trial = [isinstance(leaf, PerLane) for leaf in leaves]
         given = list(map(_one_trial, leaves))
 
@@ -106,7 +114,7 @@ class Traced(Generic[Result]):
                 elif isinstance(self.program, compiler.Unsupported):
                     raise self.program
                 elif device.platform == "cpu":
-                    backend = cpu_backend(self.program, width)
+                    backend = cpu_backend(self.program, width, self._overwritten)
                 else:
                     backend = card_backend(self.program, device)
                 structure = jax.tree.structure(self.shapes)

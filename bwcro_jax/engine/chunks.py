@@ -18,8 +18,7 @@ from bwcro_jax.engine.tally import Quantities, Tally
 
 # Rewards are drawn, and totals settled, once a block. Results depend on it in their last bits.
 BLOCK = 32
-# Curve points that one chunk can record. One block can hold this many.
-MARKS_PER_CHUNK = BLOCK
+_LONG_QUEUE = 256
 
 
 class Running(NamedTuple):
@@ -49,9 +48,17 @@ def start(setting: Setting, key: Array) -> Running:
     return Running(trial, Tally.empty(setting), None if trial.rounds is None else jnp.int32(0))
 
 
-def chunk_plan(done: int, until: int, marks: np.ndarray) -> np.ndarray:
+def marks_per_chunk(setting: Setting) -> int:
+    """The curve points that one chunk can record, which is at least those of one block.
+
+    Each chunk copies the queue in and out, so a long one is worth fewer, longer chunks.
+    """
+    return 4 * BLOCK if setting.mechanics.span >= _LONG_QUEUE else BLOCK
+
+
+def chunk_plan(setting: Setting, done: int, until: int, marks: np.ndarray) -> np.ndarray:
     """The numbers that steer `advance`. `done` is a multiple of BLOCK, and so is `until` or T."""
-    plan = np.full(MARKS_PER_CHUNK + 3, np.iinfo(np.int32).max, np.int32)
+    plan = np.full(marks_per_chunk(setting) + 3, np.iinfo(np.int32).max, np.int32)
     plan[: 2 + len(marks)] = (done, until, *marks)
     return plan
 
@@ -115,7 +122,8 @@ def advance(setting: Setting, running: Running, plan: Array, can_skip: bool) -> 
         done, slot, rows, running = lax.while_loop(lambda loop: loop[0] < end, to_next_mark, loop)
         return done, slot, rows, running._replace(tally=running.tally.settled())
 
-    rows = jax.tree.map(lambda x: jnp.zeros(MARKS_PER_CHUNK, x.dtype), _marked(setting, running))
+    room = marks_per_chunk(setting)
+    rows = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), _marked(setting, running))
     first = (plan[0], jnp.uint32(0), rows, running)
     _, _, rows, running = lax.while_loop(lambda loop: loop[0] < until, block, first)
     upcoming = jnp.minimum(until + 1, setting.horizon)

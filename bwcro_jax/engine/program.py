@@ -45,12 +45,17 @@ class Programs:
     def __init__(self, like: Setting) -> None:
         self.like = like
         self.start = Traced(chunks.start, like, PerLane(np.zeros((2, 1), np.uint32)))
-        arguments = like, per_lane(self.start.shapes), chunks.chunk_plan(0, 0, np.zeros(0))
-        self.advance = Traced(functools.partial(chunks.advance, can_skip=True), *arguments)
+        arguments = like, per_lane(self.start.shapes), chunks.chunk_plan(like, 0, 0, np.zeros(0))
+
+        def advance(can_skip: bool) -> Traced[chunks.Chunk]:
+            function = functools.partial(chunks.advance, can_skip=can_skip)
+            return Traced(function, *arguments, updates=1)
+
+        self.advance = advance(can_skip=True)
         # What prints must run on the real steps of real trials, and on no others.
         self.prints = bool(self.start.jaxpr.effects or self.advance.jaxpr.effects)
         if self.prints:
-            self.advance = Traced(functools.partial(chunks.advance, can_skip=False), *arguments)
+            self.advance = advance(can_skip=False)
 
     @property
     def obstacle(self) -> compiler.Unsupported | None:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bwcro_jax.engine.backends import Device
-from bwcro_jax.engine.chunks import BLOCK, MARKS_PER_CHUNK, Chunk, Marks, Running, chunk_plan
+from bwcro_jax.engine.chunks import BLOCK, Chunk, Marks, Running, chunk_plan, marks_per_chunk
 from bwcro_jax.engine.job import Job, numerics
 from bwcro_jax.engine.ledger import Arrays, Ledger, Totals, on_host, refuse_faults
 from bwcro_jax.engine.program import programs_for, with_order_slots
@@ -70,8 +70,9 @@ class _Run:
         """`until`, or less if that holds too many marks, and the marks on the way."""
         marks = self.job.marks
         first = int(np.searchsorted(marks, done, "right"))
-        if first + MARKS_PER_CHUNK < len(marks) and marks[first + MARKS_PER_CHUNK] <= until:
-            until = (int(marks[first + MARKS_PER_CHUNK]) - 1) // BLOCK * BLOCK
+        too_far = first + marks_per_chunk(self.setting)
+        if too_far < len(marks) and marks[too_far] <= until:
+            until = (int(marks[too_far]) - 1) // BLOCK * BLOCK
         return until, slice(first, int(np.searchsorted(marks, until, "right")))
 
     def _report(self, window: slice, at_marks: Marks) -> None:
@@ -86,7 +87,8 @@ class _Run:
         """Run one chunk of the steps up to `goal`. Returns the step reached."""
         most = done + max(int(self.chunk_steps) // BLOCK, 1) * BLOCK
         until, window = self._marks_up_to(done, min(goal, most))
-        began, plan = time.perf_counter(), chunk_plan(done, until, self.job.marks[window])
+        plan = chunk_plan(self.setting, done, until, self.job.marks[window])
+        began = time.perf_counter()
         chunk = self.kernels.advance(self.setting, self.running, plan, **self._sizes)
         pace = (until - done) / (time.perf_counter() - began)
         self.chunk_steps = min(pace * _CHUNK_SECONDS, 16 * self.chunk_steps + BLOCK)

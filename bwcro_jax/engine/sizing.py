@@ -13,6 +13,7 @@ _HEAVY_BYTES = 2**12  # a step takes so long that it pays to compile for fewer t
 _MOST_VECTOR_BYTES = 2**28
 _XLA_TILE_BYTES, _XLA_WIDEST = 2**19, 512
 _CPU_BATCH_BYTES, _MOST_CPU_LANES = 2**26, 8192
+_MOST_HEAVY_LANES = 1024  # more would only spread a trial's arrays over more pages
 # An H100 holds 132 × 2,048 threads at once. A job of this size needs under 1 GB on the host.
 _MOST_GPU_LANES, _GPU_BATCH_BYTES = 2**19, 2**31
 # Per lane: copies of the state in and out and in temporaries; a block's draws, and a chunk's marks.
@@ -59,7 +60,8 @@ def fewest_lanes(size: Size) -> int:
 
 
 def _cpu_capacity(lane_bytes: int) -> int:
-    return _power_of_two(_CPU_BATCH_BYTES / lane_bytes, 1, _MOST_CPU_LANES)
+    most = _MOST_CPU_LANES if lane_bytes <= _HEAVY_BYTES else _MOST_HEAVY_LANES
+    return _power_of_two(_CPU_BATCH_BYTES / lane_bytes, 1, most)
 
 
 def capacity_on(device: Device, lane_bytes: int) -> int:
