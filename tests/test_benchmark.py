@@ -22,7 +22,10 @@ def run(contender, workload):
 
 @pytest.mark.parametrize(
     "workload",
-    [Workload("ucb", 2, 1000, {}, {}), Workload("linear_dmr", 3, 300, {}, {}, dim=3)],
+    [
+        Workload("ucb", 2, 1000, {}, {}),
+        pytest.param(Workload("linear_dmr", 3, 300, {}, {}, dim=3), marks=pytest.mark.slow),
+    ],
     ids=lambda workload: workload.policy,
 )
 def test_textbook_jax_agrees_and_another_cost_does_not(workload):
@@ -32,6 +35,7 @@ def test_textbook_jax_agrees_and_another_cost_does_not(workload):
     assert textbook.deviation_from(run("bwcro_jax", dearer)) > report.AGREEMENT
 
 
+@pytest.mark.slow
 def test_a_missing_contender_is_skipped_by_name(tmp_path, capsys):
     workload = Workload("ucb", 2, 10, {"absent": 1, "textbook": 4}, {})
     entries = {name: race.Entry(name, workload) for name in workload.trials}

@@ -14,6 +14,7 @@ from bwcro_jax.data.r6a_generator import write_generated_r6a
 from tests.own_parts import FixedArm, Visitors
 
 
+@pytest.mark.slow
 def test_replay_of_a_learning_policy_agrees_with_direct_simulation(tmp_path):
     path, events, arms, horizon, trials = tmp_path / "day", 100_000, 3, 1000, 100
     weights = write_generated_r6a(

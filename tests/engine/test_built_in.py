@@ -9,6 +9,7 @@ import bwcro_jax as bw
 from benchmarks.registers import assembled
 from bwcro_jax.spec.cell import single_cell
 from tests.engine.samples import CASES
+from tests.marks import slow_except
 
 pytestmark = pytest.mark.usefixtures("quick_xla")
 KEYS = {"horizon": 100, "cost": 0.02, "keep": "arm_counts"}
@@ -37,7 +38,7 @@ def test_both_engines_give_the_same_trials(case):
     assert close.mean() >= 0.9
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_except(CASES, "ucb", "thompson", "linear_dmr"))
 def test_it_assembles_for_an_a100_and_an_h100(case):
     policy, env = CASES[case]
     cell = single_cell(policy, env=env, **KEYS)

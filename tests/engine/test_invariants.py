@@ -169,6 +169,7 @@ def test_float32_makes_the_decisions_of_float64_with_k_arms():
     assert (single.labels == double.labels).mean() > 0.98
 
 
+@pytest.mark.slow
 def test_float32_makes_the_decisions_of_float64_with_contexts():
     def decisions(trial, precision):
         env = bw.envs.Linear(arms=3, dim=3)

@@ -10,6 +10,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.engine import streams
 from bwcro_jax.engine.streams import Stream
+from tests.marks import slow_except
 
 pytestmark = pytest.mark.usefixtures("quick_xla")
 MEANS, HORIZON, COST, TRIALS, MODULUS = (0.2, 0.5, 0.8), 150, 0.5, 6, 1_000_003
@@ -121,7 +122,7 @@ def simulated(labels):
     return {"env": env, "horizon": HORIZON, "cost": COST, "labels": labels}
 
 
-@pytest.mark.parametrize("engine", ["native", "xla"])
+@pytest.mark.parametrize("engine", slow_except(["native", "xla"], "native"))
 @pytest.mark.parametrize("case", CASES)
 def test_a_sweep_is_told_what_the_plain_queue_tells_in_the_same_order(case, engine):
     labels = CASES[case]

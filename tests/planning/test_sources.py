@@ -32,6 +32,7 @@ def test_a_batch_gains_what_normal_theory_gives(advice):
     assert advice.gain_over_nothing > exact.max() - advice.choice["gain_margin"]
 
 
+@pytest.mark.slow
 def test_the_order_goes_to_the_better_buy(advice):
     dear = planned(model_price=1.9)
     assert (advice.order.source.tolist(), dear.order.source.tolist()) == (["model"], ["person"])

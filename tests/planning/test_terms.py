@@ -50,6 +50,7 @@ def test_the_induction_gives_the_known_regrets():
     assert [one, two] == pytest.approx([LEAST[1], LEAST[2]], rel=0.003)
 
 
+@pytest.mark.slow
 def test_two_orders_lose_little_more_than_the_best_design(advice):
     assert advice.way == "voi"
     assert 0.85 * LEAST[2] < advice.choice["loss"] / 3 < 1.1 * LEAST[2]

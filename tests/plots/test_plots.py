@@ -291,6 +291,7 @@ def test_long_tick_texts_do_not_touch_in_a_journals_column():
     ("suffix", "type_3", "truetype"),
     [("pdf", b"/Subtype /Type3", b"/FontFile2"), ("eps", b"/FontType 3 ", b"/FontType 42 ")],
 )
+@pytest.mark.slow
 def test_the_users_own_savefig_embeds_no_type_3_font(suffix, type_3, truetype):
     def saved(figure):
         figure.savefig(file := io.BytesIO(), format=suffix)

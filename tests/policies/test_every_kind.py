@@ -10,6 +10,7 @@ import bwcro_jax as bw
 from bwcro_jax import policies as p
 from bwcro_jax.core import Feedback, Labels
 from bwcro_jax.engine.setting import as_arrays
+from tests.marks import slow_except
 from tests.policies.samples import GENERAL_KINDS, accepts, runnable, sample
 
 PROBLEMS = [
@@ -98,7 +99,7 @@ def assert_sound_at_the_edges(policy, problem):
     assert not any(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(states))
 
 
-@pytest.mark.parametrize("kind", GENERAL_KINDS)
+@pytest.mark.parametrize("kind", slow_except(GENERAL_KINDS, "ucb", "dmr", "voi", "linear_dmr"))
 def test_no_nan_arises_at_the_edges(kind):
     policy = sample(kind)
     assert_sound_at_the_edges(policy, next(each for each in PROBLEMS if accepts(policy, each)))
@@ -108,6 +109,7 @@ ONE_ARM = [bw.Problem(arms=1), bw.Problem(arms=1, dim=2, fixed_arms=False)]
 
 
 @pytest.mark.parametrize("kind", ["dmr", "mcch", "voi", "bamcp", "linear_voi"])
+@pytest.mark.slow
 def test_rules_that_compare_arms_cope_with_one(kind):
     policy = sample(kind)
     assert_sound_at_the_edges(policy, next(each for each in ONE_ARM if accepts(policy, each)))

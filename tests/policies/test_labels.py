@@ -86,6 +86,7 @@ def ridge_of(state):
     ],
     ids=["doubling", "fixed_n", "budget", "linear_voi"],
 )
+@pytest.mark.slow
 def test_a_late_label_is_credited_to_the_context_that_was_played(policy, prior_weight):
     found = roll(policy, LINEAR, Labels(delay=5), trials=1)
     steps = jax.tree.map(lambda rows: rows[0, :-5], found.steps)
@@ -125,6 +126,7 @@ class Picky(p.UCB):
         return {"seen": state.count}
 
 
+@pytest.mark.slow
 def test_budget_caps_what_is_paid_for_and_fixed_n_what_is_expected():
     labels = Labels(delay=20, lost=0.3, sources={"crowd": {}, "expert": {}})
     capped = roll(p.Budget(base=Picky(), max_labels=30), TWO, labels)
@@ -142,6 +144,7 @@ def test_wrappers_pass_on_the_metrics_of_their_base():
     assert policy.metrics(state)["seen"].tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_budget_turns_greedy_when_its_rounds_are_used_up():
     found = roll(
         p.Budget(base=Picky(), max_labels=30), TWO, dataclasses.replace(KEYS["sources"], rounds=1)
@@ -151,6 +154,7 @@ def test_a_budget_turns_greedy_when_its_rounds_are_used_up():
     assert (found.steps.action[:, 2:] == found.steps.action[:, :1]).all()
 
 
+@pytest.mark.slow
 def test_wald_alternates_while_labels_are_on_their_way():
     found = roll(p.Wald(), TWO, Labels(delay=15, delay_law="geometric"), horizon=2000, cost=1.0)
     for actions, source in zip(found.steps.action, found.steps.source, strict=True):
@@ -167,6 +171,7 @@ def test_wald_alternates_while_labels_are_on_their_way():
     ],
     ids=["dmr", "fixed_n", "linear_dmr"],
 )
+@pytest.mark.slow
 def test_a_rule_with_one_price_takes_the_mean(policy, env):
     def bought(prices, cost):
         labels, key = Labels(prices=prices), jax.random.key(0)
@@ -178,6 +183,7 @@ def test_a_rule_with_one_price_takes_the_mean(policy, env):
 
 
 @pytest.mark.parametrize("policy", [p.VoI(), p.LinearVoI()], ids=type)
+@pytest.mark.slow
 def test_a_rule_that_values_labels_avoids_the_dear_arm(policy):
     env = bw.envs.Linear(arms=2, dim=2) if isinstance(policy, p.LinearVoI) else TWO
     steps = roll(policy, env, Labels(prices=[1e4, 1.0]), horizon=40, cost=0.05).steps
@@ -185,6 +191,7 @@ def test_a_rule_that_values_labels_avoids_the_dear_arm(policy):
 
 
 @pytest.mark.parametrize("policy", [p.OneArmedWiW(), p.VoI()], ids=type)
+@pytest.mark.slow
 def test_a_known_mean_is_compared_on_the_scale_of_flipped_labels(policy):
     # Arm 0's labels have the mean 0.3, above the holdout's 0.25 but below its flipped 0.4.
     env = bw.envs.OneArmed(mean=0.0, holdout=0.25)

@@ -7,6 +7,7 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax import policies as p
+from tests.marks import slow_except
 from tests.policies.samples import GENERAL_KINDS, accepts, sample
 
 
@@ -51,7 +52,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_except(CASES, "wiw", "mcch", "linucb"))
 def test_decisions_do_not_depend_on_the_unit(name):
     policy, env = CASES[name]
     cost = 40.0 if name.endswith("printed") else 2.0

@@ -58,6 +58,7 @@ def test_a_users_policy_and_data_reach_workers_that_see_neither_file(client, tmp
     assert len(transfers) < len(shards)
 
 
+@pytest.mark.slow
 def test_losing_a_worker_midway_changes_nothing(client, tmp_path):
     spec = {
         "env": bw.envs.Bernoulli(means=[0.4, 0.5]),

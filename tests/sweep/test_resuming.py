@@ -195,6 +195,7 @@ def test_a_second_process_is_refused_while_a_reader_is_not(folder):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_bits_on_other_devices(tmp_path):
     spec, out = tmp_path / "spec.toml", tmp_path / "out"
     spec.write_text(

@@ -73,6 +73,7 @@ def steps(policy, counts, horizon, stopped_for):
     )
 
 
+@pytest.mark.slow
 def test_it_looks_past_a_label_that_alone_could_not_change_its_mind():
     # Arm 0 needs two successes to pass arm 1's 0.68.
     counts, policy = (1, 1, 680, 320), bw.policies.BAMCP(simulations=10_000)

@@ -13,9 +13,9 @@ from bwcro_jax.policies.numerics.induction import KEEP, STOP, induct, reachable
     ("horizon", "cost", "regret"),
     [
         (40, 0.5, 3.569),
-        (1000, 0.1, 9.131),
+        pytest.param(1000, 0.1, 9.131, marks=pytest.mark.slow),
         (1000, 1, 25.602),
-        (10_000, 1, 69.581),
+        pytest.param(10_000, 1, 69.581, marks=pytest.mark.slow),
         (10_000, 10, 244.456),
         (10_000, 100, 752.498),
     ],

@@ -118,6 +118,7 @@ def troubled(env):
 
 
 @pytest.mark.parametrize("table", [np.zeros((5, 3)), np.ones((5, 3)), np.full((1, 3), 7.0)])
+@pytest.mark.slow
 def test_constant_ratings_and_troubled_labels_bring_no_nan(table):
     with jax.numpy_rank_promotion("raise"):
         run = troubled(bw.envs.Scores(table=table).load())

@@ -7,6 +7,7 @@ import bwcro_jax as bw
 from benchmarks.fit_voi import FITTING_CELLS, exact_regret, optimum
 from benchmarks.leaderboard.optimum import FURTHER_CELLS, REFERENCE
 from bwcro_jax.policies import Budget, Doubling, FixedN, VoI
+from tests.marks import slow_except
 
 
 def first_decision(policy, problem, labelled=(), *, horizon=1000, cost=1.0):
@@ -25,7 +26,7 @@ def first_decision(policy, problem, labelled=(), *, horizon=1000, cost=1.0):
     return int(action), bool(label)
 
 
-@pytest.mark.parametrize("cell", [*REFERENCE, *FURTHER_CELLS], ids=str)
+@pytest.mark.parametrize("cell", slow_except([*REFERENCE, *FURTHER_CELLS], *REFERENCE), ids=str)
 def test_is_near_the_optimum_in_cells_it_was_not_fitted_to(cell):
     assert cell not in FITTING_CELLS
     least = REFERENCE.get(cell) or optimum(cell)
@@ -39,12 +40,14 @@ def test_simulated_regret_agrees_with_the_lattice():
     assert abs(regret.mean() - exact) < 4 * regret.std() / np.sqrt(regret.size)
 
 
+@pytest.mark.slow
 def test_beats_mcch_with_five_arms():
     env = bw.envs.BernoulliPrior(arms=5)
     results = bw.run(env=env, policies=["voi", "mcch"], horizon=10_000, cost=[1, 10], trials=4000)
     assert list(bw.stats.paired(results, "voi", "mcch").better) == ["voi", "voi"]
 
 
+@pytest.mark.slow
 def test_works_under_wrappers():
     policies = {
         "budget": Budget(base=VoI(), max_labels=5),

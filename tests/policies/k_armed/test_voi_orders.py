@@ -35,6 +35,7 @@ def test_the_yardstick_matches_a_separate_implementation(design):
 
 
 @pytest.mark.parametrize("design", CHEAP, ids=str)
+@pytest.mark.slow
 def test_it_is_near_the_best_order_and_wait_design(design, piecemeal, in_orders):
     if design.rounds:
         cell = in_orders.sel(rounds=design.rounds)

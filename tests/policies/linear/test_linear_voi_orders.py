@@ -33,6 +33,7 @@ def roll():
     return lambda *terms: jax.device_get(trials(jax.random.split(jax.random.key(0), 8), *terms))
 
 
+@pytest.mark.slow
 def test_orders_grow_and_together_are_about_as_large_as_a_single_one(roll):
     one, three = roll(1, 9.0, 0), roll(3, 9.0, 0)
     first, second = [], []

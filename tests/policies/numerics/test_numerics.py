@@ -10,6 +10,7 @@ import bwcro_jax as bw
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 from bwcro_jax.policies.numerics.normal import expected_shortfall
 from bwcro_jax.policies.numerics.spectrum import is_positive_definite, largest_eigenvalue
+from tests.marks import slow_except
 from tests.policies.reference import expected_maximum
 
 
@@ -24,6 +25,7 @@ def fitted(ridge, contexts, rewards):
 @pytest.mark.parametrize(
     ("dim", "updates", "spread"), [(64, 10**5, 1e-3), (5, 10**6, 1.0), (5, 10**6, 1e-3)]
 )
+@pytest.mark.slow
 def test_widths_stay_within_a_percent_of_float64(dim, updates, spread):
     rng = np.random.default_rng(0)
     contexts = rng.normal(size=dim) + spread * rng.normal(size=(updates, dim))
@@ -52,7 +54,7 @@ def test_a_running_mean_does_not_stall():
     assert final.mean[0] == pytest.approx((0.75 * 3e7 + 1e6) / 3.3e7, rel=1e-6)
 
 
-@pytest.mark.parametrize("dim", [1, 2, 5, 12, 70])
+@pytest.mark.parametrize("dim", slow_except([1, 2, 5, 12, 70], 1, 5))
 def test_spectrum_agrees_with_lapack(dim):
     rng = np.random.default_rng(dim)
     factors = rng.normal(size=(8, dim, dim + 1))
