@@ -2,18 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # uv leaves bytecode to the first import. Without it, every command would start seconds later.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test fuzz lint api wheel-check lowest-check newest-check gpu-check benchmark
+.PHONY: run test test-all fuzz lint api wheel-check lowest-check newest-check gpu-check benchmark
 
 run: $(VENV)/.core
 	$(BIN)/bwcro sweep docs/first_sweep.toml --out results/first_sweep
 	$(BIN)/bwcro plot results/first_sweep
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+# What ptxas makes of the compiler's output does not depend on JAX.
+test-all: $(VENV)/.dev
+	$(PYTEST)
+	bash .ci/check-newest $(BIN) -k "not assembles"
 
 SEEDS ?= 0 1000
 fuzz: $(VENV)/.dev
@@ -27,7 +33,7 @@ lint: $(VENV)/.dev
 api: $(VENV)/.core
 	$(BIN)/python docs/build_api.py
 
-wheel-check: $(VENV)/.core
+wheel-check: | $(BIN)/uv
 	bash .ci/check-wheel $(BIN)
 
 lowest-check: | $(BIN)/uv
@@ -36,8 +42,10 @@ lowest-check: | $(BIN)/uv
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed --out results/benchmark
 
+# Every kind is lowered, and one of each family is compared between the engines.
 newest-check: | $(BIN)/uv
-	bash .ci/check-newest $(BIN)
+	bash .ci/check-newest $(BIN) -m "not slow" \
+	    -k "not assembles and (not same_trials or thompson or dmr or budget)"
 
 # The tests ask for each engine by name, on the first device that JAX finds.
 gpu-check: $(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.cuda

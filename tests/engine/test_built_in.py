@@ -7,6 +7,8 @@ import pytest
 
 import bwcro_jax as bw
 from benchmarks.registers import assembled
+from bwcro_jax.engine.job import stack_cells
+from bwcro_jax.engine.program import obstacle_to_native
 from bwcro_jax.spec.cell import single_cell
 from tests.engine.samples import CASES
 from tests.marks import slow_except
@@ -21,6 +23,13 @@ def test_the_cases_cover_every_kind():
 
 
 @pytest.mark.parametrize("case", CASES)
+def test_the_compiler_has_a_rule_for_all_that_it_does(case):
+    policy, env = CASES[case]
+    setting = stack_cells([single_cell(policy, env=env, **KEYS).setting], "float32")
+    assert obstacle_to_native(setting, "float32", "auto") is None
+
+
+@pytest.mark.parametrize("case", slow_except(CASES, *CASES.keys() - {"margin", "bamcp"}))
 def test_both_engines_give_the_same_trials(case):
     policy, env = CASES[case]
     keys = KEYS | {"horizon": 20} if case == "bamcp" else KEYS  # each of its steps is a search
