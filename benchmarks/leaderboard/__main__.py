@@ -13,10 +13,10 @@ from benchmarks.leaderboard import (
     drift,
     k_armed,
     misled,
+    moderation,
     optimum,
     real_labels,
 )
-from benchmarks.leaderboard.moderation import moderation
 from benchmarks.leaderboard.page import Check, Section, table, with_section
 from bwcro_jax.atomic import write_atomically
 
@@ -48,7 +48,8 @@ def main() -> None:
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
         *([functools.partial(choosing.alpaca_eval, ratings)] if ratings else []),
         choosing.generated_tables,
-        *([functools.partial(moderation, spambase, davidson)] if davidson else []),
+        *([functools.partial(moderation.moderation, spambase, davidson)] if davidson else []),
+        moderation.awkward_tables,
         drift.changing_means,
         misled.where_ours_lose,
         real_labels.against_order_and_wait,

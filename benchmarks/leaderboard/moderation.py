@@ -21,6 +21,7 @@ _THRESHOLDS = [0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8]
 _PEER_PRIORS = (10, 100)
 _TOLERANCE = 0.005 * _HORIZON
 _BARE = "rewards alone"  # shown, but no target is about it
+_HEADER = ["cell", "logistic_voi", "labels", "margin", "labels", "threshold", "difference"]
 _VOTES = ["count", "hate_speech", "offensive_language", "neither"]
 
 
@@ -88,8 +89,10 @@ def _peer_regrets(env: LabelledRows, cells: list[Cell]) -> Iterator[xr.DataArray
         yield xr.DataArray(regrets, {"trial": range(_PEER_TRIALS)})
 
 
-def _shown(results: xr.Dataset) -> list[str]:
-    return [f"{float(results[name].mean()):,.0f}" for name in ("regret", "labels")]
+def _row(title: str, cell: Cell) -> list[str]:
+    means = (own[name].mean() for own in (cell.voi, cell.margin) for name in ("regret", "labels"))
+    shown = (f"{float(mean):,.0f}" for mean in means)
+    return [title, *shown, f"{cell.threshold:g}", str(Estimate.of(cell.excess))]
 
 
 def moderation(spambase: Path, davidson: Path) -> Section:
@@ -100,8 +103,7 @@ def moderation(spambase: Path, davidson: Path) -> Section:
             for cell in cells:
                 title = f"{name}, {variant}, c = {cell.cost:g}"
                 excesses[title] = cell.excess
-                both = [*_shown(cell.voi), *_shown(cell.margin), f"{cell.threshold:g}"]
-                rows.append([title, *both, str(Estimate.of(cell.excess))])
+                rows.append(_row(title, cell))
             peers = zip(cells, _peer_regrets(loaded, cells), strict=True)
             for cell, peer in peers if variant == "sampled" else ():
                 peer_excesses.append(Estimate.of(cell.margin.regret - peer))
@@ -112,11 +114,10 @@ def moderation(spambase: Path, davidson: Path) -> Section:
     overall = Estimate.of(xr.concat(judged, "cell").mean("cell"))
     worst, peer_worst = max(map(Estimate.of, judged), key=sum), max(peer_excesses, key=sum)
     losses = [title for title, excess in each.items() if excess.mean > excess.margin]
-    header = ["cell", "logistic_voi", "labels", "margin", "labels", "threshold", "difference"]
     text = paragraphs(
         "## Moderation",
         _METHOD,
-        table(header, rows),
+        table(_HEADER, rows),
         f"Where labels tell the class, the mean difference is {overall}. "
         f"Worse than `margin`, as the paired interval decides: {'; '.join(losses) or 'no cell'}.",
         "### The margin rule with scikit-learn",
@@ -130,6 +131,28 @@ def moderation(spambase: Path, davidson: Path) -> Section:
     }
     checks = [Check(name, str(found), found.at_most(at)) for name, (found, at) in bounds.items()]
     return Section(text, checks)
+
+
+def awkward_tables() -> Section:
+    tables = {
+        "rings": datasets.make_circles(5000, noise=0.1, factor=0.5, random_state=0),
+        "moons": datasets.make_moons(5000, noise=0.3, random_state=0),
+        "noise": datasets.make_classification(5000, flip_y=1, random_state=0),
+        "iris": datasets.load_iris(return_X_y=True),
+    }
+    rows = [
+        _row(f"{name}, c = {cell.cost:g}", cell)
+        for name, (x, y) in tables.items()
+        for cell in _cells(Classification(features=x, labels=y, reveals="class").load())
+    ]
+    text = paragraphs(
+        "## Moderation: where logistic_voi can lose",
+        "As above, on tables that do not suit its model. No plane separates scikit-learn's two "
+        "*rings*, and a plane only roughly separates its *moons*. In *noise* the classes are drawn "
+        "at random. Fisher's *iris* has 150 rows, so each comes about 67 times.",
+        table(_HEADER, rows),
+    )
+    return Section(text)
 
 
 _METHOD = (

@@ -79,8 +79,8 @@ def against_order_and_wait() -> Section:
         "## Late, batched and noisy labels",
         f"Two arms from a uniform prior, {_TRIALS:,} trials. The yardstick is the exact regret of "
         "the best design that labels both arms equally, waits for each order, and then stops or "
-        f"orders again. Its first {len(REFERENCE)} values are a separate implementation's. None of "
-        "these cells was used to tune voi.",
+        f"orders again. Its first {len(REFERENCE)} values are a separate implementation's. No "
+        "constant of voi was fitted on these cells.",
         table(header, rows, text_columns=0),
     )
     checks = []
