@@ -52,7 +52,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", slow_except(CASES, "wiw", "mcch", "linucb"))
+@pytest.mark.parametrize("name", slow_except(CASES, "wiw", "voi", "linucb"))
 def test_decisions_do_not_depend_on_the_unit(name):
     policy, env = CASES[name]
     cost = 40.0 if name.endswith("printed") else 2.0
