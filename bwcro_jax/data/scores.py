@@ -18,6 +18,8 @@ from bwcro_jax.limits import MAX_MAGNITUDE
 _ITEM_NAMES = ("item", "item_id", "id")
 _CANDIDATE_NAMES = ("candidate", "model")
 _SCORE_NAMES = ("score", "rating")
+_SUMMARY_ROWS = 3
+_SUMMARY_NAMES = ("total", "grand total", "sum", "mean", "average", "avg", "overall")
 
 
 class Scores(NamedTuple):
@@ -60,8 +62,11 @@ def read_scores(
         }
         leading = min(columns, default=None)
         if "item_column" not in at and leading is not None and _names_items(columns[leading]):
+            at["item_column"] = leading
             del columns[leading]
         values, names = _wide(list(columns.values()))
+        if "item_column" in at:
+            _check_no_summary(joined_cells(sheets, at["item_column"], given.dialect, key=False))
         ignored = [name for position, name in enumerate(first.names) if position not in columns]
     rated = ~np.isnan(values)
     if not rated.any(axis=0).all():
@@ -101,7 +106,21 @@ def _wide(columns: Sequence[Cells]) -> tuple[np.ndarray, tuple[str, ...]]:
                 f"column {cells.name!r} numbers the rows, and is no candidate: "
                 f"name it as item_column, or set {listing('drop', cells.name)}"
             )
+    above, last = np.nan_to_num(values[:-1]), values[-1]
+    if np.allclose(last, above.sum(axis=0), rtol=0.01) and np.any(last > above.max(initial=0)):
+        raise InputError(f"{columns[0].where(len(above))} adds up the rows above it: remove it")
     return values, names
+
+
+def _check_no_summary(items: Cells) -> None:
+    """Only at the foot of the table, since a task may well be called "sum"."""
+    names, rows = items.distinct()
+    for row in range(len(rows))[-_SUMMARY_ROWS:]:
+        if names[rows[row]].casefold() in _SUMMARY_NAMES:
+            raise InputError(
+                f"{items.where(row)}: {names[rows[row]]!r} looks like a summary of the other rows: "
+                "remove it, or rename the item"
+            )
 
 
 def _long(

@@ -55,6 +55,8 @@ def test_ratings_may_be_true_or_false():
         (LONG.drop(columns="item"), "set item_column"),
         (LONG.rename(columns={"score": "points"}), "set score_column"),
         (LONG.assign(model=["Small", *LONG.model[1:]]), "two spellings"),
+        ({"a": [1, 0, 1, 2], "b": [1, np.nan, 0, 1]}, "row 3.* adds up the rows above"),
+        ({"q": ["Why?", "How?", "Mean"], "a": [1, 0, 0.5], "b": [1, 1, 1]}, "'Mean' looks like a"),
     ],
 )
 def test_refusals(table, message):
