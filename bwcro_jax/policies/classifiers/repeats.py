@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_WATCHED = 128
+_MOST_WATCHED = 128
 _PRIOR_WAIT = 1000.0  # steps taken as waited in vain, so that one early return proves little
 
 
@@ -18,33 +18,33 @@ def _fingerprint(row: Array) -> Array:
 
 
 class Repeats(NamedTuple):
-    """The first `count` distinct rows, which of them are `awaited` still, and the steps `waited`.
+    """The first distinct rows: how many are `watched`, which are `awaited`, and the steps `waited`.
 
     Each row counts only until its first return, so one that is copied often misleads little.
     """
 
     fingerprints: Array
     awaited: Array
-    count: Array
+    watched: Array
     waited: Array
 
     @classmethod
     def empty(cls) -> "Repeats":
-        fingerprints, awaited = jnp.zeros(_WATCHED, jnp.uint32), jnp.zeros(_WATCHED, bool)
+        fingerprints, awaited = jnp.zeros(_MOST_WATCHED, jnp.uint32), jnp.zeros(_MOST_WATCHED, bool)
         return cls(fingerprints, awaited, jnp.int32(0), jnp.asarray(_PRIOR_WAIT, float))
 
     @property
     def rate(self) -> Array:
         """The chance that a later step shows a given row again."""
-        return (self.count - jnp.sum(self.awaited, dtype=jnp.int32)).astype(float) / self.waited
+        return (self.watched - jnp.sum(self.awaited, dtype=jnp.int32)).astype(float) / self.waited
 
     def add(self, row: Array) -> "Repeats":
-        fingerprint, places = _fingerprint(row), jnp.arange(_WATCHED, dtype=jnp.int32)
-        same = (self.fingerprints == fingerprint) & (places < self.count)
-        taken = (places == self.count) & ~jnp.any(same)
+        fingerprint, places = _fingerprint(row), jnp.arange(_MOST_WATCHED, dtype=jnp.int32)
+        same = (self.fingerprints == fingerprint) & (places < self.watched)
+        taken = (places == self.watched) & ~jnp.any(same)
         return Repeats(
             jnp.where(taken, fingerprint, self.fingerprints),
             (self.awaited & ~same) | taken,
-            self.count + jnp.sum(taken, dtype=jnp.int32),
+            self.watched + jnp.sum(taken, dtype=jnp.int32),
             self.waited + jnp.sum(self.awaited, dtype=float),
         )
