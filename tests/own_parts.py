@@ -39,6 +39,9 @@ class FixedArm(bw.Policy):
     def step(self, state, key, obs):
         return state, self.arm, False
 
+    def update(self, state, action, reward):
+        return state
+
 
 class Visitors(bw.Env):
     """Each step draws a visitor, who has `[arms, dim]` contexts and `[arms]` chances."""

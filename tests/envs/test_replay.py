@@ -38,6 +38,9 @@ class Chances(bw.Policy):
     def step(self, state, key, obs):
         return state, (jax.random.uniform(key) >= self.first).astype(jnp.int32), False
 
+    def update(self, state, action, reward):
+        return state
+
 
 def test_replay_is_unbiased_for_a_fixed_a_random_and_a_learning_policy():
     frame, horizon, trials = generated(1_000_000), 100, 1000

@@ -13,7 +13,7 @@ horizon = 4
 cost = 1
 trials = 5
 keep = ["arm_counts"]
-policies = { fixed = { kind = "tests.data.test_sweeps:FixedArm", arm = [0, 1] } }
+policies = { fixed = { kind = "tests.own_parts:FixedArm", arm = [0, 1] } }
 env.rated = { kind = "scores", path = "ratings.csv", header = true }
 env.coins = { kind = "bernoulli", means = [0.1, 0.2, 0.3] }
 """
