@@ -226,3 +226,10 @@ def test_what_a_delay_would_break_is_refused(policy, labels, message):
     env = bw.envs.Linear(arms=3, dim=3)
     with pytest.raises(bw.InputError, match=message):
         bw.run(env=env, policies=policy, horizon=10**9, cost=1, labels=labels)
+
+
+def test_a_long_queue_has_the_curve_of_its_trace_across_chunks():
+    keys = {"env": bw.envs.TwoArmed(gap=0.2), "horizon": 900, "cost": 1, "labels": {"delay": 300}}
+    results = bw.run(policies="ucb", trials=1, curve_points=300, **keys).squeeze()
+    traced = bw.trace("ucb", **keys).regret.values.cumsum(dtype=float)
+    np.testing.assert_allclose(results.regret_curve, traced[results.step.values - 1], rtol=1e-5)
