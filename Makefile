@@ -42,7 +42,7 @@ lowest-check: | $(BIN)/uv
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed --out results/benchmark
 
-# Every kind is lowered, and one of each family is compared between the engines.
+# Every kind is lowered. The engines are compared on a few k-armed and linear ones, and a wrapper.
 newest-check: | $(BIN)/uv
 	bash .ci/check-newest $(BIN) -m "not slow" \
 	    -k "not assembles and (not same_trials or thompson or dmr or budget)"
