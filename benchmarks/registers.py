@@ -13,6 +13,7 @@ from bwcro_jax.compiler import Program
 from bwcro_jax.compiler.ptx import gpu_module, ptx_of
 from bwcro_jax.engine.job import numerics, stack_cells
 from bwcro_jax.engine.program import programs_for
+from bwcro_jax.engine.scope import BUILT_IN
 from bwcro_jax.engine.setting import Setting
 from bwcro_jax.spec.cell import single_cell
 
@@ -41,7 +42,7 @@ def assembled(setting: Setting, capabilities: Sequence[int], level: int = 3) -> 
     files = importlib.metadata.files("nvidia-cuda-nvcc") or []
     ptxas = next(file.locate() for file in files if file.name == "ptxas")
     with numerics("float32"):
-        program = programs_for(stack_cells([setting], "float32"), "float32").advance.program
+        program = programs_for(stack_cells([setting], "float32"), BUILT_IN).advance.program
     if not isinstance(program, Program):
         raise program
     module, usage = gpu_module(program), {}

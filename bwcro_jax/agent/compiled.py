@@ -20,6 +20,7 @@ from bwcro_jax import compiler
 from bwcro_jax.agent.stepping import Memory, Situation
 from bwcro_jax.engine.batching import Traced
 from bwcro_jax.engine.job import Precision, numerics
+from bwcro_jax.engine.scope import BUILT_IN
 
 Function = Callable[[Situation, Memory, Any], tuple[Memory, Array]]
 
@@ -39,7 +40,7 @@ class Program:
     def __init__(self, function: Function, like: Sequence[object], precision: Precision) -> None:
         self.precision, self._fixed = precision, len(jax.tree.leaves(like[0]))
         with numerics(precision):
-            self.traced = Traced(function, *like)
+            self.traced = Traced(BUILT_IN, function, *like)
 
     @functools.cached_property
     def native(self) -> Native | compiler.Unsupported:

@@ -26,7 +26,7 @@ def _show_warning(message: Warning | str, *where: Any, **stream: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 2 after bad input, and with 1 after a failing disk."""
+    """Run a command and exit: with 2 after bad input, and 1 after a failing disk or cluster."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

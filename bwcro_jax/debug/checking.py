@@ -1,7 +1,7 @@
 """Says what is wrong with a user's policy: in its types, and in how it behaves."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,18 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax import envs
+from bwcro_jax.compiler.fingerprint import fingerprint
 from bwcro_jax.core import InputError
 from bwcro_jax.core.component import with_fields
-from bwcro_jax.engine.batching import with_keys
+from bwcro_jax.engine.batching import PerLane, Result, Traced, with_keys
 from bwcro_jax.engine.commitment import Commitment, commitment
 from bwcro_jax.engine.job import cast_setting, numerics
 from bwcro_jax.engine.recording import Recording, record
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Setting
-from bwcro_jax.engine.sizing import Size
 from bwcro_jax.engine.step import Trial, begin, blank_feedback, decide, observe
 from bwcro_jax.engine.streams import trial_keys
-from bwcro_jax.spec.cell import single_cell
+from bwcro_jax.spec.cell import Cell, single_cell
 from bwcro_jax.spec.components import EnvLike, PolicyLike
 
 _SAMPLE_ENVS = (
@@ -55,20 +56,27 @@ def check_policy(
         except InputError as error:
             refusals.append(str(error))
         else:
-            return list(_faults(cell.setting, cell.size))
+            return list(_faults(cell))
     return refusals[:1]
 
 
-def _faults(setting: Setting, size: Size) -> Iterator[str]:
-    recording = record(setting, size, seed=0, trial=0, precision="float32", engine="auto")
+def _faults(cell: Cell) -> Iterator[str]:
+    setting, scope = cell.setting, cell.scope
+    recording = record(setting, cell.size, 0, 0, "float32", "auto", scope)
     yield from _bad_values(recording, setting.env.problem().arms)
     with numerics("float32"):
-        setting = cast_setting(setting, "float32")
-        keys = trial_keys(0, np.arange(_TIED_TRIALS)).T
-        yield from _impurity(setting, keys[0])
+        setting, keys = cast_setting(setting, "float32"), trial_keys(0, np.arange(_TIED_TRIALS))
+        yield from _impurity(setting, keys[:, 0])
         if setting.env.knows_means:
-            yield from _broken_commitment(setting, keys[0], recording)
-            yield from _biased_ties(setting, keys)
+            yield from _broken_commitment(scope, setting, keys[:, 0], recording)
+            yield from _biased_ties(scope, setting, keys)
+
+
+def _on_lanes(
+    scope: Scope, function: Callable[..., Result], lanes: int, *arguments: object
+) -> Result:
+    kernel = Traced(scope, function, *arguments).kernel("xla", jax.local_devices()[0], lanes)
+    return jax.tree.map(np.asarray, kernel(*arguments, lanes=lanes, used=lanes))
 
 
 def _bad_values(recording: Recording, arms: int) -> Iterator[str]:
@@ -91,8 +99,9 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
             learnt = policy.learn(trial.state, blank_feedback(setting.problem))
             return first, policy.step(trial.state, draws, obs), learnt
 
-        traced = jax.make_jaxpr(one_step)(setting, key)
-        return repr((traced, traced.consts, random.getstate(), np.random.get_state()))
+        with Scope().entered():
+            traced = jax.make_jaxpr(one_step)(setting, key)
+        return repr((fingerprint(traced), random.getstate(), np.random.get_state()))
 
     if snapshot() != snapshot():
         yield (
@@ -101,19 +110,19 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
         )
 
 
-def _broken_commitment(setting: Setting, key: np.ndarray, recording: Recording) -> Iterator[str]:
-    @jax.jit
-    def promises(setting: Setting, states: object, steps: Array) -> Commitment | None:
-        trial = begin(setting, jnp.asarray(key))
-
-        def promise(state: object, t: Array) -> Commitment | None:
-            return commitment(setting, trial._replace(state=with_keys(state, trial.state)), t)
-
-        return jax.vmap(promise)(states, steps)
+def _broken_commitment(
+    scope: Scope, setting: Setting, key: np.ndarray, recording: Recording
+) -> Iterator[str]:
+    def promise(setting: Setting, key: Array, state: object, t: Array) -> Commitment | None:
+        trial = begin(setting, key)
+        return commitment(setting, trial._replace(state=with_keys(state, trial.state)), t)
 
     actions, labels = recording.outcomes.action, recording.outcomes.source != 0
     steps = np.arange(2, len(actions) + 1, dtype=np.int32)
-    held = promises(setting, jax.tree.map(lambda leaf: leaf[:-1], recording.states), steps)
+    if not len(steps):
+        return
+    states = jax.tree.map(lambda leaf: PerLane(np.moveaxis(leaf[:-1], 0, -1)), recording.states)
+    held = _on_lanes(scope, promise, len(steps), setting, key, states, PerLane(steps))
     for step, until in zip(steps, np.asarray(held.until), strict=True) if held else ():
         covered = slice(step - 1, until)
         for offset in np.flatnonzero(labels[covered] | (actions[covered] != actions[step - 1]))[:1]:
@@ -124,7 +133,7 @@ def _broken_commitment(setting: Setting, key: np.ndarray, recording: Recording) 
             return
 
 
-def _biased_ties(setting: Setting, keys: np.ndarray) -> Iterator[str]:
+def _biased_ties(scope: Scope, setting: Setting, keys: np.ndarray) -> Iterator[str]:
     def unlabelled_actions(setting: Setting, key: Array) -> Array:
         first = begin(setting, key)
         obs = observe(setting, first, jnp.int32(1))[1]
@@ -137,6 +146,6 @@ def _biased_ties(setting: Setting, keys: np.ndarray) -> Iterator[str]:
 
     problem = setting.env.problem()
     if problem.holdout is None and problem.arms > 1:
-        actions = jax.jit(jax.vmap(unlabelled_actions, (None, 0)))(setting, keys)
+        actions = _on_lanes(scope, unlabelled_actions, _TIED_TRIALS, setting, PerLane(keys))
         if not np.any(actions):
             yield "before any label it always plays arm 0; break ties with `obs.argmax`"

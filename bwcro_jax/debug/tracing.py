@@ -55,7 +55,8 @@ def trace(
         raise InputError(
             f"horizon = {setting.horizon:,}: a trace would need {needed / 1e9:,.0f} GB of memory"
         )
-    recording = record(setting, cell.size, cell.spec.seed, trial, precision, cell.spec.engine)
+    spec = cell.spec
+    recording = record(setting, cell.size, spec.seed, trial, precision, spec.engine, cell.scope)
     outcomes = recording.outcomes
     variables: Variables = {
         "action": ("t", outcomes.action),

@@ -1,9 +1,7 @@
 """Runs a function of one trial on many, by either engine. Trials are on each array's last axis."""
 
 import dataclasses
-import functools
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 import jax
@@ -12,8 +10,11 @@ import numpy as np
 from jax import Array
 
 from bwcro_jax import compiler
+from bwcro_jax.compiler.cache import Made, entry_for
 from bwcro_jax.core.component import Tree
+from bwcro_jax.engine import sizing
 from bwcro_jax.engine.backends import Backend, Device, card_backend, cpu_backend, xla_backend
+from bwcro_jax.engine.scope import Scope
 
 Engine = Literal["auto", "native", "xla"]
 Result = TypeVar("Result")
@@ -59,33 +60,67 @@ def _one_trial(leaf: PerLane | np.ndarray) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
 
 
+def traced_once(scope: Scope, trace: Callable[..., Result], *arguments: object) -> Result:
+    """`trace(scope, *arguments)`, given only the shapes of arrays, unless the scope has done so."""
+
+    def shape_of(leaf: Any) -> tuple[tuple[int, ...], np.dtype, bool]:
+        own = isinstance(leaf, PerLane)
+        return (
+            (leaf.array.shape[:-1], leaf.array.dtype, own) if own else (leaf.shape, leaf.dtype, own)
+        )
+
+    def blank(shape: tuple[int, ...], dtype: np.dtype, own: bool) -> object:
+        struct = jax.ShapeDtypeStruct(shape, dtype)
+        return per_lane(struct) if own else struct
+
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = tuple(map(shape_of, leaves))
+    return scope.once(
+        (trace, structure, shapes),
+        lambda: trace(scope, *jax.tree.unflatten(structure, [blank(*shape) for shape in shapes])),
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernel(Generic[Result]):
-    """A compiled function. The number of lanes must be a multiple of its backend's width."""
+    """A compiled function. The number of lanes must be a multiple of its width."""
 
     backend: Backend
     structure: jax.tree_util.PyTreeDef
+    width: int
+
+    def resident(self, arguments: Tree) -> Tree:
+        """With each array that the lanes share, such as a data set, copied to the device."""
+        put = self.backend.put
+        return jax.tree.map(
+            lambda x: x if isinstance(x, PerLane) or not x.ndim else put(x), arguments
+        )
 
     def __call__(self, *arguments: object, lanes: int, used: int) -> Result:
         """Lanes past the first `used` may be left unset."""
         leaves = [x.array if isinstance(x, PerLane) else x for x in jax.tree.leaves(arguments)]
-        return jax.tree.unflatten(self.structure, self.backend(leaves, lanes, used))
+        with sizing.explaining_lack_of_memory(self.backend.scratch_bytes):
+            return jax.tree.unflatten(self.structure, self.backend.run(leaves, lanes, used))
 
 
 class Traced(Generic[Result]):
-    """A function, traced once for arguments like these. Outside it, a random key is its words.
+    """A function, traced for arguments like these. Outside it, a random key is its words.
 
     If it `updates` the argument at some position, its result starts with that argument's new
     value, and a call may write over the old one.
     """
 
     def __init__(
-        self, function: Callable[..., Result], *like: object, updates: int | None = None
+        self,
+        scope: Scope,
+        function: Callable[..., Result],
+        *like: object,
+        updates: int | None = None,
     ) -> None:
         leaves, structure = jax.tree.flatten(like)
         ends = (0, 0) if updates is None else (updates, updates + 1)
-        self._overwritten = slice(*(len(jax.tree.leaves(like[:end])) for end in ends))
-        self.per_trial = [isinstance(leaf, PerLane) for leaf in leaves]
+        self._overwritten = range(*(len(jax.tree.leaves(like[:end])) for end in ends))
+        self.per_trial = tuple(isinstance(leaf, PerLane) for leaf in leaves)
         given = list(map(_one_trial, leaves))
 
         def flat(*arrays: Array) -> list[Array]:
@@ -94,29 +129,53 @@ class Traced(Generic[Result]):
             return jax.tree.leaves(as_words(result))
 
         words = [jax.eval_shape(jax.random.key_data, x) if _is_key(x) else x for x in given]
-        self.jaxpr = jax.make_jaxpr(flat)(*words)
-        self._kernels: dict[tuple[str, Device, int], Kernel[Result]] = {}
-        self._compiling = threading.Lock()
+        with scope.entered():
+            traced = jax.make_jaxpr(flat)(*words)
+        self.jaxpr, self.fingerprint, self._compiled = entry_for(traced)
 
-    @functools.cached_property
+    def compiled(self, how: Hashable, compile: Callable[[], Made]) -> Made:
+        """What `compile` makes of this program, for every function that traces to it."""
+        return self._compiled.get((how, self.per_trial, self._overwritten), compile)
+
+    @property
     def program(self) -> compiler.Program | compiler.Unsupported:
         """Its form for the native engine, or why it has none."""
-        try:
-            return compiler.lower(self.jaxpr, self.per_trial)
-        except compiler.Unsupported as obstacle:
-            return obstacle
+
+        def lowered() -> compiler.Program | compiler.Unsupported:
+            try:
+                return compiler.lower(self.jaxpr, self.per_trial)
+            except compiler.Unsupported as obstacle:
+                return obstacle
+
+        return self.compiled("lowered", lowered)
 
     def kernel(self, engine: str, device: Device, width: int) -> Kernel[Result]:
-        with self._compiling:
-            if (engine, device, width) not in self._kernels:
-                if engine == "xla":
-                    backend = xla_backend(self.jaxpr, self.per_trial, device, width)
-                elif isinstance(self.program, compiler.Unsupported):
-                    raise self.program
-                elif device.platform == "cpu":
-                    backend = cpu_backend(self.program, width, self._overwritten)
-                else:
-                    backend = card_backend(self.program, device)
-                structure = jax.tree.structure(self.shapes)
-                self._kernels[engine, device, width] = Kernel(backend, structure)
-            return self._kernels[engine, device, width]
+        def backend() -> Backend:
+            if engine == "xla":
+                return xla_backend(self.jaxpr, self.per_trial, device, width)
+            if isinstance(program := self.program, compiler.Unsupported):
+                raise program
+            if device.platform == "cpu":
+                return cpu_backend(program, width, self._overwritten)
+            return card_backend(program, device)
+
+        compiled = self.compiled((engine, device, width), backend)
+        return Kernel(compiled, jax.tree.structure(self.shapes), width)
+
+
+def kernels_within_memory(
+    functions: Sequence[Traced[Any]], engine: str, device: Device, width: int
+) -> list[Kernel[Any]]:
+    """Kernels of one width: this one, or a narrower one if their temporaries are very large."""
+
+    def compiled(width: int) -> tuple[list[Kernel[Any]], int]:
+        kernels = [function.kernel(engine, device, width) for function in functions]
+        return kernels, max(kernel.backend.scratch_bytes for kernel in kernels)
+
+    kernels, scratch = compiled(width)
+    if (narrower := sizing.width_for_scratch(scratch, width, device)) < width:
+        others, less = compiled(narrower)
+        if less < 0.75 * scratch:  # it is not, if all lanes share the large temporaries
+            kernels, scratch = others, less
+    sizing.check_scratch(scratch, device)
+    return kernels

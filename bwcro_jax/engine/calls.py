@@ -1,7 +1,7 @@
 """The engine's calls of a policy.
 
-A call that is jitted on its own is traced once however many programs use it, and rounds alike
-in all of them: the compiler fuses a product into a sum only within one jitted function.
+A call that is jitted on its own is traced once in a scope, however many programs use it, and rounds
+alike in all of them: the compiler fuses a product into a sum only within one jitted function.
 """
 
 import dataclasses

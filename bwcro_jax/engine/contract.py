@@ -13,6 +13,7 @@ from bwcro_jax.core import InputError, Obs, Policy, Pull, State
 from bwcro_jax.core.component import Component, overriding, parts, with_fields
 from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.job import Precision, cast_setting, numerics
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Setting, as_arrays
 from bwcro_jax.engine.sizing import Size
 from bwcro_jax.engine.step import Trial, begin, blank_feedback, observe
@@ -148,9 +149,11 @@ def _bytes(shapes: object) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def checked_trial(setting: Setting, precision: Precision) -> tuple[Size, dict[str, Shape]]:
+def checked_trial(
+    setting: Setting, precision: Precision, scope: Scope
+) -> tuple[Size, dict[str, Shape]]:
     """One trial's size, and the shapes of its metrics. Raises `InputError` on a broken contract."""
-    with numerics(precision):
+    with numerics(precision), scope.entered():
         cast, words = cast_setting(setting, precision), np.zeros(2, np.uint32)
         trial, contexts, metrics = jax.eval_shape(_one_step, cast, words)
     held, queue = _bytes((trial, contexts)), _bytes(trial.account)

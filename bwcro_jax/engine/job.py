@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bwcro_jax.engine import streams
 from bwcro_jax.engine.batching import Engine, PerLane
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Setting
 from bwcro_jax.engine.sizing import Size
 
@@ -19,8 +20,13 @@ Precision = Literal["float32", "float64"]
 
 @contextlib.contextmanager
 def numerics(precision: Precision) -> Iterator[None]:
-    """Set JAX's float width, and full-precision dots (a GPU defaults to TF32), for this thread."""
-    with jax.enable_x64(precision == "float64"), jax.default_matmul_precision("highest"):
+    """Set JAX's float width, full-precision dots (a GPU defaults to TF32), and the way that a key
+    gives its draws, for this thread."""
+    with (
+        jax.enable_x64(precision == "float64"),
+        jax.default_matmul_precision("highest"),
+        jax.threefry_partitionable(True),
+    ):
         yield
 
 
@@ -55,6 +61,7 @@ class Job:
     precision: Precision
     size: Size
     engine: Engine
+    scope: Scope
 
     @property
     def cells(self) -> int:

@@ -1,27 +1,33 @@
-"""Traces a setting's programs once for each shape, and chooses the engine that runs them."""
+"""A setting's traced programs, and the choice of the engine that runs them."""
 
 import dataclasses
 import functools
-import threading
+import hashlib
 import warnings
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from bwcro_jax import compiler
+from bwcro_jax.compiler.fingerprint import Fingerprint
 from bwcro_jax.engine import chunks, sizing
 from bwcro_jax.engine.backends import Device
-from bwcro_jax.engine.batching import Engine, Kernel, PerLane, Traced, per_lane
+from bwcro_jax.engine.batching import (
+    Engine,
+    Kernel,
+    PerLane,
+    Traced,
+    kernels_within_memory,
+    per_lane,
+    traced_once,
+)
 from bwcro_jax.engine.job import Precision, numerics
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Setting
 from bwcro_jax.errors import InputError
 
-_PROGRAMS_KEPT = 256
 # Under `rounds` one order could last the whole horizon, but few do. A queue grows when it is full.
 _FIRST_ORDER_SLOTS = 512
-_Leaf = tuple[tuple[int, ...] | None, np.dtype]  # no shape for a scalar that each lane has
-_tracing = threading.Lock()
 
 
 def with_order_slots(setting: Setting, most: int = _FIRST_ORDER_SLOTS) -> Setting:
@@ -40,22 +46,26 @@ class Kernels(NamedTuple):
 
 
 class Programs:
-    """The traced programs of all settings that have one shape."""
+    """The traced programs of all settings in one scope that have one shape."""
 
-    def __init__(self, like: Setting) -> None:
-        self.like = like
-        self.start = Traced(chunks.start, like, PerLane(np.zeros((2, 1), np.uint32)))
+    def __init__(self, scope: Scope, like: Setting) -> None:
+        self.start = Traced(scope, chunks.start, like, PerLane(np.zeros((2, 1), np.uint32)))
         arguments = like, per_lane(self.start.shapes), chunks.chunk_plan(like, 0, 0, np.zeros(0))
 
         def advance(can_skip: bool) -> Traced[chunks.Chunk]:
             function = functools.partial(chunks.advance, can_skip=can_skip)
-            return Traced(function, *arguments, updates=1)
+            return Traced(scope, function, *arguments, updates=1)
 
         self.advance = advance(can_skip=True)
         # What prints must run on the real steps of real trials, and on no others.
         self.prints = bool(self.start.jaxpr.effects or self.advance.jaxpr.effects)
         if self.prints:
             self.advance = advance(can_skip=False)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        digests, complete = zip(self.start.fingerprint, self.advance.fingerprint, strict=True)
+        return Fingerprint(hashlib.sha256("".join(digests).encode()).hexdigest(), all(complete))
 
     @property
     def obstacle(self) -> compiler.Unsupported | None:
@@ -79,41 +89,30 @@ class Programs:
     def kernels(self, device: Device, asked: Engine, lanes: int, size: sizing.Size) -> Kernels:
         engine = self.engine_on(device, asked)
         width = self.width(device, engine, lanes, size)
-        start = self.start.kernel(engine, device, width)
-        advance = self.advance.kernel(engine, device, width)
-        return Kernels(start, advance, engine, width, self.advance.shapes.commitment is not None)
+        start, advance = kernels_within_memory([self.start, self.advance], engine, device, width)
+        can_skip = self.advance.shapes.commitment is not None
+        return Kernels(start, advance, engine, advance.width, can_skip)
 
 
-@functools.lru_cache(_PROGRAMS_KEPT)
-def _programs(
-    structure: jax.tree_util.PyTreeDef, shapes: tuple[_Leaf, ...], _: Precision
-) -> Programs:
-    def like(shape: tuple[int, ...] | None, dtype: np.dtype) -> object:
-        return (
-            PerLane(jax.ShapeDtypeStruct((1,), dtype))
-            if shape is None
-            else jax.ShapeDtypeStruct(shape, dtype)
-        )
-
-    return Programs(jax.tree.unflatten(structure, [like(*shape) for shape in shapes]))
-
-
-def programs_for(setting: Setting, precision: Precision) -> Programs:
+def programs_for(setting: Setting, scope: Scope) -> Programs:
     """For a setting from `stack_cells`. Call it, and what it returns, under `numerics`."""
-    leaves, structure = jax.tree.flatten(setting)
-    shapes = (
-        (None, x.array.dtype) if isinstance(x, PerLane) else (x.shape, x.dtype) for x in leaves
-    )
-    with _tracing:
-        return _programs(structure, tuple(shapes), precision)
+    return traced_once(scope, Programs, setting)
 
 
-def obstacle_to_native(setting: Setting, precision: Precision, asked: Engine) -> str | None:
+def first_programs(setting: Setting, precision: Precision, scope: Scope) -> Programs:
+    """Those that a job of this stacked setting starts with, before any queue has grown."""
+    with numerics(precision):
+        return programs_for(with_order_slots(setting), scope)
+
+
+def obstacle_to_native(
+    setting: Setting, precision: Precision, asked: Engine, scope: Scope
+) -> str | None:
     """Why `auto` must run a stacked setting on `xla`, if it must. For `native` that is an error."""
     if asked == "xla":
         return None
     with numerics(precision):
-        obstacle = programs_for(with_order_slots(setting), precision).obstacle
+        obstacle = first_programs(setting, precision, scope).obstacle
     if obstacle and asked == "native":
         raise InputError(f'engine = "native" has no rule for {obstacle}; use "auto" or "xla"')
     return str(obstacle) if obstacle else None

@@ -1,6 +1,5 @@
 """Runs one trial on a sweep's engine, and keeps every step."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bwcro_jax.engine.batching import Engine, Traced, per_lane
+from bwcro_jax.engine.batching import Engine, Traced, kernels_within_memory, per_lane, traced_once
 from bwcro_jax.engine.job import Job, Precision, numerics, stack_cells
-from bwcro_jax.engine.program import Programs, obstacle_to_native, programs_for, warn_of_slow_engine
+from bwcro_jax.engine.program import obstacle_to_native, programs_for, warn_of_slow_engine
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Setting
 from bwcro_jax.engine.sizing import Size
 from bwcro_jax.engine.step import Outcome, Trial, step
@@ -41,31 +41,35 @@ def _some_steps(setting: Setting, trial: Trial, done: Array) -> tuple[Trial, Rec
     return lax.fori_loop(jnp.int32(0), count, one_step, (trial, rows))
 
 
-@functools.lru_cache(32)
-def _recorder(programs: Programs) -> Traced[tuple[Trial, Recording]]:
-    trial = per_lane(programs.start.shapes.trial)
-    return Traced(_some_steps, programs.like, trial, np.zeros((), np.int32))
+def _recorder(scope: Scope, like: Setting) -> Traced[tuple[Trial, Recording]]:
+    trial = per_lane(programs_for(like, scope).start.shapes.trial)
+    return Traced(scope, _some_steps, like, trial, np.zeros((), np.int32))
 
 
 def record(
-    setting: Setting, size: Size, seed: int, trial: int, precision: Precision, engine: Engine
+    setting: Setting,
+    size: Size,
+    seed: int,
+    trial: int,
+    precision: Precision,
+    engine: Engine,
+    scope: Scope,
 ) -> Recording:
     """The steps are on the first axis. An environment that is exhausted gives fewer than T."""
     stacked, device, blocks = stack_cells([setting], precision), jax.local_devices()[0], []
-    if obstacle := obstacle_to_native(stacked, precision, engine):
+    if obstacle := obstacle_to_native(stacked, precision, engine, scope):
         warn_of_slow_engine("the policy", obstacle)
-    job = Job(stacked, seed, range(trial, trial + 1), np.zeros(0), precision, size, engine)
+    job = Job(stacked, seed, range(trial, trial + 1), np.zeros(0), precision, size, engine, scope)
     with numerics(precision):
-        programs = programs_for(stacked, precision)
+        programs = programs_for(stacked, scope)
         chosen = programs.engine_on(device, engine)
         # XLA's rounding depends on the width, so there copies of the trial fill a sweep's batch.
         width = programs.width(device, chosen, 1, size) if chosen == "xla" else 1
-        copies, sizes = np.zeros(width, int), {"lanes": width, "used": 1}
-        stacked, recorder = (
-            job.setting_of(copies),
-            _recorder(programs).kernel(chosen, device, width),
-        )
-        now = programs.start.kernel(chosen, device, width)(stacked, job.keys(copies), **sizes).trial
+        functions = programs.start, traced_once(scope, _recorder, stacked)
+        start, recorder = kernels_within_memory(functions, chosen, device, width)
+        copies, sizes = np.zeros(start.width, int), {"lanes": start.width, "used": 1}
+        stacked = recorder.resident(job.setting_of(copies))
+        now = start(stacked, job.keys(copies), **sizes).trial
         for done in range(0, setting.horizon, _STEPS_PER_CALL):
             now, block = recorder(stacked, now, np.array(done, np.int32), **sizes)
             blocks.append(jax.tree.map(lambda rows: np.asarray(rows)[..., 0].copy(), block))

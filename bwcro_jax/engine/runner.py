@@ -45,9 +45,10 @@ class _Run:
     """One job on one device. `awake` lists the lanes in `running`; the rest wait in `resting`."""
 
     def __init__(self, job: Job, device: Device, curves: Curves) -> None:
-        self.job, self.curves, self.ledger = job, curves, Ledger(job)
-        programs = programs_for(job.setting, job.precision)
+        programs = programs_for(job.setting, job.scope)
         self.kernels = programs.kernels(device, job.engine, job.lanes, job.size)
+        job = dataclasses.replace(job, setting=self.kernels.advance.resident(job.setting))
+        self.job, self.curves, self.ledger = job, curves, Ledger(job)
         self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.size.step)
         self.awake, self.metrics = np.arange(job.lanes), Quantities()
         self.setting = job.setting_of(self._padded)

@@ -1,11 +1,17 @@
 """How many trials run side by side, and how many one job may have, on each kind of device."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import jax
+import psutil
 
 from bwcro_jax import compiler
 from bwcro_jax.engine.backends import Device
+from bwcro_jax.errors import InputError
 
 # Two vectors at once hide the latency of a step, as long as their states stay in the cache.
 _LIGHT_BYTES = 2**9
@@ -19,6 +25,7 @@ _MOST_GPU_LANES, _GPU_BATCH_BYTES = 2**19, 2**31
 # Per lane: copies of the state in and out and in temporaries; a block's draws, and a chunk's marks.
 _STATE_COPIES, _RECORD_BYTES = 8, 1024
 _SMALLEST_CARD_BYTES = 2**32
+_MOST_CPU_SCRATCH_BYTES = 2**29  # of one thread. It is fixed, as the width on `xla` must be.
 
 
 class Size(NamedTuple):
@@ -52,6 +59,36 @@ def accelerator_width(lanes: int, lane_bytes: int, device: Device) -> int:
     """All lanes at once, rounded up to a power of 4 so that similar sweeps share a program."""
     rounded = 4 ** math.ceil(math.log(max(lanes, 1024), 4))
     return min(rounded, max(capacity_on(device, lane_bytes), lanes))
+
+
+def width_for_scratch(scratch_bytes: int, width: int, device: Device) -> int:
+    """The width at which temporaries that take these bytes at `width` are small enough."""
+    most = _MOST_CPU_SCRATCH_BYTES if device.platform == "cpu" else _free_bytes(device) / 4
+    return width if scratch_bytes <= most else _power_of_two(width * most / scratch_bytes, 1, width)
+
+
+def _lack_of_memory(scratch_bytes: int) -> InputError:
+    return InputError(
+        f"there is not enough memory: a step's temporary arrays take {scratch_bytes / 1e9:,.1f} GB "
+        "in each worker; make them smaller, or use fewer workers"
+    )
+
+
+def check_scratch(scratch_bytes: int, device: Device) -> None:
+    """The system grants more than it has, and kills the process that then uses it."""
+    large = device.platform == "cpu" and scratch_bytes > _MOST_CPU_SCRATCH_BYTES
+    if large and scratch_bytes > psutil.virtual_memory().available:
+        raise _lack_of_memory(scratch_bytes)
+
+
+@contextlib.contextmanager
+def explaining_lack_of_memory(scratch_bytes: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+            raise _lack_of_memory(scratch_bytes) from None
+        raise
 
 
 def fewest_lanes(size: Size) -> int:

@@ -9,6 +9,7 @@ from bwcro_jax.core import Env, InputError, Labels, Policy, Positive, Problem
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.engine.contract import checked_trial
 from bwcro_jax.engine.preparing import prepared
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.engine.sizing import Size
 from bwcro_jax.envs.k_armed import FixedMeans
@@ -28,7 +29,8 @@ def loaded(env: Env, folder: Path) -> Env:
         env = with_fields(env, path=str(folder / Path(path).expanduser()))
     elif isinstance(path, tuple):
         env = with_fields(env, path=tuple(str(folder / Path(p).expanduser()) for p in path))
-    return env.load()
+    with Scope.of(env).entered():
+        return env.load()
 
 
 def problem_of(env: Env) -> Problem:
@@ -88,7 +90,8 @@ def policy_for(given: PolicyLike, problem: Problem, cost: float, horizon: int) -
     """A policy that is built, checked and prepared for a problem that has no environment."""
     policy = without_axes(build(given, Policy))
     policy.check(problem)
-    return map_parts(policy, lambda part: part.study(_no_examples).prepare(problem, cost, horizon))
+    with Scope.of(policy).entered():
+        return map_parts(policy, lambda x: x.study(_no_examples).prepare(problem, cost, horizon))
 
 
 def setting_at(spec: Spec, policy: AnyPolicy, env: Env, point: Point) -> Setting:
@@ -98,12 +101,18 @@ def setting_at(spec: Spec, policy: AnyPolicy, env: Env, point: Point) -> Setting
     return Setting(bound(policy, point), env, cost, horizon, labels, mechanics)
 
 
+def prepared_in(scope: Scope, setting: Setting) -> Setting:
+    with scope.entered():
+        return prepared(setting)
+
+
 class Cell(NamedTuple):
     """A checked and prepared setting, with the size of one trial."""
 
     spec: Spec
     setting: Setting
     size: Size
+    scope: Scope
 
 
 def single_cell(policy: PolicyLike, **keys: object) -> Cell:
@@ -121,5 +130,6 @@ def single_cell(policy: PolicyLike, **keys: object) -> Cell:
     check_labels(spec.labels, problem)
     setting = setting_at(spec, spec.policies["policy"], env, {})
     setting.policy.check(setting.problem)
-    setting = prepared(setting)
-    return Cell(spec, setting, checked_trial(setting, spec.precision)[0])
+    scope = Scope.of(setting.policy, env, setting.labels)
+    setting = prepared_in(scope, setting)
+    return Cell(spec, setting, checked_trial(setting, spec.precision, scope)[0], scope)

@@ -1,4 +1,8 @@
-"""Digests of a user's code, and of the functions and values that it reaches by name."""
+"""Digests of the text of a user's code, and of the functions and values that it reaches by name.
+
+A program's fingerprint tells whether it has changed. These can say what changed, and they stay the
+same under another version of JAX. Folders hold them, so a name must keep its digest.
+"""
 
 import contextlib
 import dataclasses
@@ -6,10 +10,11 @@ import dis
 import functools
 import hashlib
 import inspect
+import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
@@ -17,25 +22,44 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bwcro_jax import __version__
 from bwcro_jax.core import Component
 
-_LIBRARY_FOLDERS = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
+_LIBRARY_FOLDERS = tuple(
+    f"{Path(folder)}{os.sep}"
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    )
 )
+_PLAIN = str | bytes | int | float | complex | range | slice | None
+_ARRAY = np.ndarray | np.generic | jax.Array
+_DEEPEST = 12
 # What a wrapper of a function calls: jit and caches, partials, methods and properties.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "__func__", "fget", "pyfunc")
 _WHEREABOUTS = ("__class__", "__name__", "__file__")
 _WRAPPERS = (functools.partial, functools.cached_property, MethodType, property, np.vectorize)
 
 
+def _bytes(array: object) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def digest(pieces: Iterable[object]) -> str:
     """A SHA-256 of texts and arrays."""
     found = hashlib.sha256()
     for piece in pieces:
-        found.update(piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece).data)
+        found.update(piece.encode() if isinstance(piece, str) else _bytes(piece))
     return found.hexdigest()
+
+
+@functools.cache
+def toolchain() -> str:
+    """What a program depends on, besides the user's code. The package is known by its source."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"), key=lambda path: path.parts)
+    source = digest(path.read_text("utf-8") for path in files)[:12]
+    return f"JAX {jax.__version__} and bwcro_jax {__version__} (source {source})"
 
 
 def source_of(function: object) -> Iterator[str]:
@@ -53,6 +77,15 @@ def _own_classes(cls: type) -> list[type]:
     ]
 
 
+def is_own(module: str | None, packages: Collection[str] = ()) -> bool:
+    """Whether a module is the user's: it is not installed, or is in one of these packages."""
+    package = _package(module)
+    if package == "bwcro_jax" or package in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return package in packages or not (file and file.startswith(_LIBRARY_FOLDERS))
+
+
 def _members(cls: type) -> Iterator[tuple[str, object]]:
     for owner in _own_classes(cls):
         yield from ((name, m) for name, m in vars(owner).items() if not name.startswith("__"))
@@ -63,42 +96,76 @@ def methods_of(cls: type) -> list[str]:
     return [text for _, m in _members(cls) for text in source_of(getattr(m, "fget", m))]
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+def instructions_of(code: CodeType) -> Iterator[dis.Instruction]:
     for instruction in dis.get_instructions(code):
         if isinstance(instruction.argval, CodeType):
-            yield from _instructions(instruction.argval)
+            yield from instructions_of(instruction.argval)
         else:
             yield instruction
+
+
+def _closure(function: FunctionType) -> Iterator[tuple[str, object]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            yield name, cell.cell_contents
+
+
+def _settings(
+    value: object, name: str, mentioned: Set[str], depth: int = 0
+) -> Iterator[tuple[str, object]]:
+    """The numbers, texts and arrays in a library's object or closure, each by its nearest name.
+
+    Of an object's attributes it takes those that are `mentioned`, if any is. It leaves out the
+    objects inside it and JAX's own, whose contents follow the process or the version.
+    """
+    inside: Iterable[tuple[str, object]] = ()
+    if isinstance(value, _PLAIN | _ARRAY):
+        yield name, value
+    elif isinstance(value, list | tuple | dict):
+        inside = ((name, item) for item in (value.values() if isinstance(value, dict) else value))
+    elif isinstance(value, functools.partial):
+        inside = [(name, (value.func, value.args)), *value.keywords.items()]
+    elif _package(getattr(value, "__module__", None)) in ("jax", "jaxlib", "bwcro_jax"):
+        return
+    elif isinstance(value, FunctionType):
+        inside = _closure(value)
+    elif not depth and not isinstance(value, type | ModuleType):
+        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
+        inside = [pair for pair in public.items() if pair[0] in mentioned] or public.items()
+    for key, item in inside if depth < _DEEPEST else ():
+        yield from _settings(item, key, mentioned, depth + 1)
 
 
 class _Reach:
     """Walks from some code to all that it names. It stops at installed libraries."""
 
-    def __init__(self, own_packages: set[str]) -> None:
+    def __init__(self, packages: set[str]) -> None:
         self.texts: dict[str, list[str]] = {}
-        self._own_packages = own_packages
+        self.unopened: list[tuple[str, object]] = []  # libraries' objects, and what holds each
+        self._is_own = functools.partial(is_own, packages=packages)
         self._seen: dict[int, object] = {}
-
-    def _is_own(self, module: str | None) -> bool:
-        package = _package(module)
-        if package == "bwcro_jax" or package in sys.stdlib_module_names:
-            return False
-        file = getattr(sys.modules.get(module or ""), "__file__", None)
-        installed = file and any(map(Path(file).is_relative_to, _LIBRARY_FOLDERS))
-        return package in self._own_packages or not installed
+        self._names: list[str] = []
+        self._mentioned: set[str] = set()
 
     def note(self, name: str, value: object) -> None:
+        self._names.append(name)
         texts = list(self._texts(value))
-        self.texts.setdefault(name, []).extend(texts)
+        self.texts.setdefault(self._names.pop(), []).extend(texts)
+
+    def open_the_rest(self) -> None:
+        """Note what is in libraries' objects, under names of its own, such as `ARGS.lr`."""
+        for name, value in self.unopened:
+            for key, setting in _settings(value, "value", self._mentioned):
+                self.note(f"{name}.{key}", setting)
 
     def _texts(self, value: object) -> Iterator[str]:
-        if isinstance(value, str | bytes | int | float | complex | range | slice | None):
+        if isinstance(value, _PLAIN):
             yield repr(value)
         elif isinstance(value, Path):  # a project may move to another folder
             yield value.name
         elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             yield from self._texts(jax.random.key_data(value))
-        elif isinstance(value, np.ndarray | np.generic | jax.Array):
+        elif isinstance(value, _ARRAY):
             array = np.asarray(value)
             yield f"{array.dtype}{array.shape}"
             yield (
@@ -135,6 +202,7 @@ class _Reach:
         elif hasattr(value, "__array__") and not isinstance(value, type):  # a frame or a column
             inside = [np.asarray(value)]
         else:
+            self.unopened.append((self._names[-1], value))
             yield getattr(value, "__name__", "")
         for item in inside:
             yield from self._texts(item)
@@ -142,17 +210,14 @@ class _Reach:
 
     def follow(self, function: FunctionType) -> None:
         """Note what a function uses: its defaults, its closure, globals and modules' attributes."""
-        code, instructions = function.__code__, list(_instructions(function.__code__))
+        code, instructions = function.__code__, list(instructions_of(function.__code__))
         if not any(source_of(function)):
             self.note(code.co_name, [(step.opname, step.argval) for step in instructions])
         if function.__defaults__ or function.__kwdefaults__:
             self.note(
                 f"the defaults of {code.co_name}", [function.__defaults__, function.__kwdefaults__]
             )
-        used = {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not assigned yet
-                used[name] = cell.cell_contents
+        used = dict(_closure(function))
         for step in instructions:
             if step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
                 used[step.argval] = function.__globals__[step.argval]
@@ -160,6 +225,7 @@ class _Reach:
                 used[step.argval] = sys.modules[step.argval]
         opnames = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
         attributes = sorted({step.argval for step in instructions if step.opname in opnames})
+        self._mentioned.update(attributes)
         self._note_all(used, attributes, set())
 
     def _note_all(
@@ -188,4 +254,7 @@ def reached_by(component: Component) -> dict[str, str]:
     for name, value in fields.items():
         if callable(value) and not isinstance(value, Component):
             reach.note(name, value)
+        elif _own_classes(cls) and not isinstance(value, _PLAIN | _ARRAY | Component):
+            reach.unopened.append((f"self.{name}", value))
+    reach.open_the_rest()
     return {name: digest(texts)[:16] for name, texts in reach.texts.items()}

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 
 import jax
@@ -46,6 +47,12 @@ def _described(value: object) -> object:
     if callable(value):
         return f"({getattr(value, '__qualname__', 'function')}, code {digest(source_of(value))})"
     return value if isinstance(value, str | int | float | None) else "(in memory)"
+
+
+def is_code(place: Place, *values: object) -> bool:
+    """Whether the values at this place of a description stand for the text of some code."""
+    is_function = all(re.fullmatch(r"\(.*, code \w{64}\)", str(value)) for value in values)
+    return place[-1] == "code" or place[-2:-1] == ("code_uses",) or is_function
 
 
 def describe_spec(spec: Spec) -> Json:

@@ -4,20 +4,25 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
 from bwcro_jax.archive import Json
-from bwcro_jax.core import Env, InputError
+from bwcro_jax.compiler.fingerprint import Fingerprint
+from bwcro_jax.core import Env, InputError, Policy
 from bwcro_jax.core.component import overriding
 from bwcro_jax.engine.contract import checked_trial
-from bwcro_jax.engine.preparing import prepared
+from bwcro_jax.engine.job import stack_cells
+from bwcro_jax.engine.program import first_programs
+from bwcro_jax.engine.scope import BUILT_IN, Scope, is_built_in
 from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.engine.sizing import Size
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import Point, axes_in, bound, placed_axes, points
-from bwcro_jax.spec.cell import check_env, check_labels, loaded, problem_of, setting_at
+from bwcro_jax.spec.cell import check_env, check_labels, loaded, prepared_in, problem_of, setting_at
+from bwcro_jax.spec.code import digest
 from bwcro_jax.spec.identity import describe_data
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.spec.names import names_of
@@ -40,6 +45,10 @@ class Group:
     size: Size
 
 
+def _is_prepared(policy: Policy[Any]) -> bool:
+    return overriding(policy, "prepare") or overriding(policy, "study")
+
+
 class _Loaded:
     """One of a spec's environments, loaded at each point of its own axes."""
 
@@ -51,6 +60,7 @@ class _Loaded:
         }
         self.problems = [problem_of(each) for each in self.by_values.values()]
         self.variables = variables_of(spec, next(iter(self.by_values.values())), self.problems)
+        self._digests: dict[Hashable, str] = {}
 
     @property
     def arm_names(self) -> list[str]:
@@ -62,6 +72,16 @@ class _Loaded:
 
     def at(self, point: Point) -> Env:
         return self.by_values[tuple(point[axis.name] for axis in self.axes)]
+
+    def digest_at(self, point: Point) -> str:
+        """Of a user's environment. A built-in one is known by its keys and by its files."""
+        if (values := tuple(point[axis.name] for axis in self.axes)) not in self._digests:
+            env = self.by_values[values]
+            told = repr((self.reads_data, env.knows_means, list(env.arm_names or ())))
+            self._digests[values] = (
+                "" if is_built_in(env) else digest([told, *jax.tree.leaves(env)])
+            )
+        return self._digests[values]
 
 
 class Grid:
@@ -85,6 +105,10 @@ class Grid:
                 for problem in envs.problems:
                     with naming(f"in env.{name}") if name else contextlib.nullcontext():
                         check_labels(bound(spec.labels, point), problem)
+        self.scopes = [
+            Scope.of(spec.policies[block.policy], spec.envs[block.env], spec.labels)
+            for block in self.layout.blocks
+        ]
         blocks = range(len(self.layout.blocks))
         self.groups = [group for block in blocks for group in self._groups_of(block)]
 
@@ -130,33 +154,55 @@ class Grid:
             for env in envs.by_values.values()
         ]
 
-    def setting(self, block: int, cell: int) -> Setting:
-        """What is simulated in one cell of a block, before the policy is prepared."""
+    def _point(self, block: int, cell: int) -> Point:
         layout, own = self.layout, self.layout.blocks[block]
         positions = np.unravel_index(cell, layout.shape(own))
-        point = {name: layout.axes[name][i] for name, i in zip(own.axes, positions, strict=True)}
+        return {name: layout.axes[name][i] for name, i in zip(own.axes, positions, strict=True)}
+
+    def setting(self, block: int, cell: int) -> Setting:
+        """What is simulated in one cell of a block, before the policy is prepared."""
+        own, point = self.layout.blocks[block], self._point(block, cell)
         policy, env = self.spec.policies[own.policy], self._envs[own.env].at(point)
         return setting_at(self.spec, policy, env, point)
 
-    def prepared_setting(self, block: int, cell: int, mechanics: Mechanics) -> Setting:
-        """With the mechanics that serve every cell of its group."""
-        setting = self._prepared.get((block, cell)) or prepared(self.setting(block, cell))
-        return setting._replace(mechanics=mechanics)
+    def prepared_setting(self, block: int, cell: int, mechanics: Mechanics | None) -> Setting:
+        """With the mechanics that serve every cell of its group, or else with its own."""
+        setting = self._prepared.get((block, cell))
+        if setting is None:
+            setting = prepared_in(self.scopes[block], self.setting(block, cell))
+        return setting._replace(mechanics=mechanics or setting.mechanics)
+
+    def fingerprint(self, block: int, cell: int) -> Fingerprint | None:
+        """Of the program of this cell alone, with the values that a user's components give it.
+
+        None if the block runs no code of a user's. Adding cells to the grid leaves it the same.
+        """
+        if self.scopes[block] is BUILT_IN:
+            return None
+        own, setting = self.layout.blocks[block], self.prepared_setting(block, cell, None)
+        precision = self.spec.precision
+        found = first_programs(stack_cells([setting], precision), precision, self.scopes[block])
+        program, complete = found.fingerprint
+        given = self.spec.policies[own.policy]
+        values = [] if is_built_in(given) else jax.tree.leaves(setting.policy)
+        env = self._envs[own.env].digest_at(self._point(block, cell))
+        return Fingerprint(digest([program, env, _is_prepared(given), *values])[:16], complete)
 
     def _splitting_axes(self, block: Block) -> set[str]:
         """The axes along which cells cannot share a batch."""
         spec, envs, policy = self.spec, self._envs[block.env], self.spec.policies[block.policy]
-        if overriding(policy, "prepare") or overriding(policy, "study"):
+        if _is_prepared(policy):
             return set(block.axes)
         static = [
             axis for axis in axes_in(spec.horizon, spec.labels, policy, *envs.axes) if axis.static
         ]
         return {axis.name for axis in static + (envs.axes if envs.reads_data else [])}
 
-    def _checked(self, block: Block, setting: Setting) -> Size:
-        size, metrics = checked_trial(setting, self.spec.precision)
+    def _checked(self, block: int, setting: Setting) -> Size:
+        size, metrics = checked_trial(setting, self.spec.precision, self.scopes[block])
         check_metrics(self.spec, metrics, self._metric_ranks)
-        per_trial = bytes_per_trial(self.spec, block.variables, setting.problem, metrics)
+        variables = self.layout.blocks[block].variables
+        per_trial = bytes_per_trial(self.spec, variables, setting.problem, metrics)
         self.layout.check_fits_in_memory(per_trial)
         return size
 
@@ -175,11 +221,11 @@ class Grid:
                     labels.append(setting.labels)
                 mechanics = Mechanics.of(labels, setting.horizon, self.spec.pairing, self.spec.keep)
                 if len(self._prepared) < _PREPARED_AHEAD:
-                    self._prepared[block, cell] = prepared(setting)
+                    self._prepared[block, cell] = prepared_in(self.scopes[block], setting)
                 leaves, structure = jax.tree.flatten(setting)
                 shapes = (structure, mechanics, *map(np.shape, leaves))
                 if shapes not in sizes:
                     sizes[shapes] = self._checked(
-                        own, self.prepared_setting(block, cell, mechanics)
+                        block, self.prepared_setting(block, cell, mechanics)
                     )
                 yield Group(block, cells, setting.horizon, mechanics, sizes[shapes])

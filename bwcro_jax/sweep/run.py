@@ -25,7 +25,7 @@ from bwcro_jax.spec.keys import Spec, make_spec, read_table
 from bwcro_jax.spec.values import checked_scalar
 from bwcro_jax.sweep.executors import make_executor, progress_bar, run_unfinished
 from bwcro_jax.sweep.grid import Grid
-from bwcro_jax.sweep.growth import grown
+from bwcro_jax.sweep.growth import fingerprints_of, grown
 from bwcro_jax.sweep.store import claim
 from bwcro_jax.sweep.store.assembly import Assembly
 from bwcro_jax.sweep.store.manifest import Manifest, Stage
@@ -93,8 +93,9 @@ def run(
     described = describe_spec(checked)  # before a user's code runs, and fills its caches
     grid = Grid(checked)
     versions = {"bwcro_jax": __version__, "jax": jax.__version__, "numpy": np.__version__}
-    wanted = Stage(described, grid.data_reports(), grid.layout, versions, uuid.uuid4().hex)
-    grow = functools.partial(grown, wanted=wanted, spec=checked)
+    stage = Stage(described, grid.data_reports(), grid.layout, versions, uuid.uuid4().hex)
+    wanted = Manifest([stage], None if out is None else fingerprints_of(grid))
+    grow = functools.partial(grown, wanted=wanted, grid=grid)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(contextlib.closing(make_executor(workers, scheduler)))
         store = None
@@ -105,7 +106,7 @@ def run(
             assembly = store.resume() if store else Assembly(grid.layout)
             report = stack.enter_context(progress_bar(grid, assembly, progress))
             run_unfinished(grid, assembly, executor, store, report)
-            results = assembly.dataset((store.manifest if store else Manifest([wanted])).attrs)
+            results = assembly.dataset((store.manifest if store else wanted).attrs)
             if store:
                 store.save_result(results)
     _warn_of_short_trials(results)

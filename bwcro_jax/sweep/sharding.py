@@ -51,6 +51,7 @@ def _shard_lanes(group: Group, lanes: int, machine: Machine) -> int:
 def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) -> Iterator[Task]:
     spec, layout = grid.spec, grid.layout
     steps, own = layout.steps(group.horizon), layout.blocks[group.block]
+    scope = grid.scopes[group.block]
     for cells, trials in _missing_ranges(finished, group.cells):
         lanes = _shard_lanes(group, len(cells) * len(trials), machine)
         most_cells = max(lanes // min(len(trials), _TRIALS_FIRST), 1)
@@ -64,7 +65,7 @@ def _tasks_of(grid: Grid, group: Group, finished: np.ndarray, machine: Machine) 
                 ]
             setting, count = stack_cells(settings, spec.precision), lanes // len(part)
             costs = np.array([cell.cost for cell in settings], np.float64)
-            how = np.unique(steps), spec.precision, group.size, spec.engine
+            how = np.unique(steps), spec.precision, group.size, spec.engine, scope
             for first in range(0, len(trials), count):
                 job = Job(setting, spec.seed, trials[first : first + count], *how)
                 yield Task(job, group.block, own, part, costs, steps)

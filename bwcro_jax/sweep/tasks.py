@@ -1,13 +1,10 @@
 """One unit of work for an executor: a job, and its reduction to a shard."""
 
 import dataclasses
-from collections.abc import Callable
 
-import jax
 import numpy as np
 
 from bwcro_jax.engine.backends import Device
-from bwcro_jax.engine.batching import PerLane
 from bwcro_jax.engine.job import Job
 from bwcro_jax.engine.ledger import Arrays, Totals
 from bwcro_jax.engine.runner import Progress, simulate
@@ -29,14 +26,6 @@ class Task:
     cells: np.ndarray
     costs: np.ndarray
     steps: np.ndarray
-
-    def with_data(self, replace: Callable[[np.ndarray], object]) -> "Task":
-        """The task with each array that its lanes share, such as a data set, replaced."""
-        setting = jax.tree.map(
-            lambda leaf: leaf if isinstance(leaf, PerLane) or not np.ndim(leaf) else replace(leaf),
-            self.job.setting,
-        )
-        return dataclasses.replace(self, job=dataclasses.replace(self.job, setting=setting))
 
     def run(self, device: Device, progress: Progress) -> Shard:
         curves = _Curves(self)

@@ -185,7 +185,7 @@ def test_float32_makes_the_decisions_of_float64_with_contexts():
     assert np.mean(agreed) >= 0.9
 
 
-def test_a_20_by_20_grid_and_then_another_trace_a_policy_once(monkeypatch):
+def test_a_grid_traces_a_policy_once_and_the_next_sweep_compiles_nothing(monkeypatch):
     calls, compiles = collections.Counter(), []
 
     class Counting(p.WiW):
@@ -212,6 +212,7 @@ def test_a_20_by_20_grid_and_then_another_trace_a_policy_once(monkeypatch):
         Counting(), gap=np.linspace(0, 1, 20), cost=np.geomspace(0.1, 9, 20), trials=3
     )
     assert first.regret.shape == (1, 20, 20, 3)
+    assert calls == {"init": 1, "step": 1, "update": 1}
     monkeypatch.setattr(cpu, "optimised", noting)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
@@ -225,4 +226,4 @@ def test_a_20_by_20_grid_and_then_another_trace_a_policy_once(monkeypatch):
         assert len(set(compiles)) == 2
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert calls == {"init": 1, "step": 1, "update": 1}
+    assert calls == {"init": 3, "step": 3, "update": 3}

@@ -10,9 +10,9 @@ from bwcro_jax.spec.code import reached_by
 
 HELPERS = "SCALE = 1\nUNUSED = 1\ndef far(x): return x * SCALE\ndef late(x): return x + 1\n"
 MODULE = """
-import dataclasses, functools, types
+import argparse, dataclasses, functools, types
 from collections.abc import Callable
-import jax, jax.numpy as jnp, numpy as np, pandas as pd
+import jax, jax.numpy as jnp, numpy as np, optax, pandas as pd, scipy.stats
 import bwcro_jax as bw
 import reach_helpers
 
@@ -23,6 +23,9 @@ OPTIONS = {"rate": 1, "arms": {"a", "b"}}
 CONFIG = types.SimpleNamespace(decay=1)
 KEY = jax.random.key(1)
 squash = jnp.tanh
+ARGS = argparse.Namespace(lr=1, folder="a")
+DECAY = optax.linear_schedule(1.0, 0.0, transition_steps=100)
+NOISE = scipy.stats.norm(3)
 
 @dataclasses.dataclass
 class Schedule:
@@ -42,10 +45,11 @@ def make(level):
     class Mine(bw.policies.UCB):
         LIMIT = 1
         rule: Callable = bw.static(None)
+        optimiser: optax.GradientTransformation = bw.static(optax.sgd(0.5))
         def greedy(self, state, obs):
             from reach_helpers import late
             return (bonus, jitted, bound, level, TABLE, FRAME, OPTIONS, CONFIG, KEY, SCHEDULE,
-                    squash, reach_helpers.far, late)
+                    squash, reach_helpers.far, late, ARGS.lr, DECAY, NOISE.mean)
     return Mine(rule=passed)
 
 POLICY = make(level=1)
@@ -87,6 +91,11 @@ def policy_after(tmp_path_factory, monkeypatch):
         ("LIMIT = 1", "LIMIT = 2", "LIMIT"),
         ("SCALE = 1", "SCALE = 2", "SCALE"),
         ("late(x): return x + 1", "late(x): return x + 2", "late"),
+        ("lr=1", "lr=2", "ARGS.lr"),
+        ("steps=100", "steps=200", "DECAY.transition_steps"),
+        ("norm(3)", "norm(4)", "NOISE.args"),
+        ("sgd(0.5)", "sgd(0.25)", "self.optimiser.step_size"),
+        ('folder="a"', 'folder="b"', None),
         ("= 1, 1, 1, 1", "= 1, 2, 1, 1", None),
         ("UNUSED = 1", "\n\nUNUSED = 2", None),
     ],
@@ -108,18 +117,3 @@ def test_code_that_has_no_source_is_compared_by_its_instructions():
 
 def test_built_in_code_is_no_part_of_it():
     assert reached_by(bw.policies.FixedN(base=bw.policies.UCB())) == {}
-
-
-def test_a_resume_after_such_an_edit_is_refused_by_name(tmp_path):
-    def policy(arm):
-        class Mine(bw.policies.UCB):
-            def greedy(self, state, obs):
-                return arm
-
-        return Mine()
-
-    spec = {"env": bw.envs.TwoArmed(gap=0.1), "horizon": 5, "cost": 1}
-    bw.run(spec, policies=policy(0), trials=1, out=tmp_path)
-    assert bw.run(spec, policies=policy(0), trials=2, out=tmp_path).sizes["trial"] == 2
-    with pytest.raises(bw.InputError, match=r"`arm`, which policies\.Mine uses, has changed"):
-        bw.run(spec, policies=policy(1), trials=3, out=tmp_path)

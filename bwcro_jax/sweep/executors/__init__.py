@@ -27,6 +27,8 @@ class Executor(Protocol):
 
     def submit(self, task: Task, progress: Progress) -> Future[Shard]: ...
 
+    def result(self, future: Future[Shard]) -> Shard: ...
+
     def close(self) -> None: ...
 
 
@@ -63,7 +65,7 @@ def _with_engine_checked(tasks: Iterator[Task]) -> Iterator[Task]:
     for task in tasks:
         job, policy = task.job, task.block.policy
         with naming(task.block.title):
-            obstacle = obstacle_to_native(job.setting, job.precision, job.engine)
+            obstacle = obstacle_to_native(job.setting, job.precision, job.engine, job.scope)
         if obstacle and policy not in warned:
             warned.add(policy)
             warn_of_slow_engine(f"policies.{policy}", obstacle)
@@ -83,7 +85,7 @@ def run_unfinished(
         if not running:
             return
         done, running = wait(running, return_when=FIRST_COMPLETED)
-        for future in done:
+        for shard in map(executor.result, done):
             if store:
-                store.save_shard(future.result())
-            assembly.add(future.result())
+                store.save_shard(shard)
+            assembly.add(shard)

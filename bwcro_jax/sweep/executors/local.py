@@ -43,6 +43,9 @@ class LocalExecutor:
 
         return self._pool.submit(lambda: task.run(self._thread.device, report))
 
+    def result(self, future: Future[Shard]) -> Shard:
+        return future.result()
+
     def close(self) -> None:
         self._stopping.set()
         self._pool.shutdown(cancel_futures=True)

@@ -15,7 +15,7 @@ from bwcro_jax.atomic import PARTIAL_SUFFIX
 from bwcro_jax.errors import InputError, naming
 from bwcro_jax.sweep.store import files
 from bwcro_jax.sweep.store.assembly import Assembly, Shard
-from bwcro_jax.sweep.store.manifest import FORMAT_VERSION, Manifest, Stage
+from bwcro_jax.sweep.store.manifest import Manifest
 
 RESULT, MANIFEST, SHARDS, LOCK = "results.nc", "sweep.json", "shards", ".lock"
 _WAY_OUT = "choose another folder, or replace it with --overwrite (overwrite=True)"
@@ -73,12 +73,12 @@ def _assemble(folder: Path, manifest: Manifest) -> tuple[Assembly, list[Path]]:
     return assembly, damaged
 
 
-def _adopt(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Manifest:
+def _adopt(folder: Path, wanted: Manifest, grow: Grow, overwrite: bool) -> Manifest:
     """Make the folder hold this sweep, or refuse. Returns the manifest that now stands."""
     if overwrite:
         for path in (folder / RESULT, *_shard_paths(folder), folder / MANIFEST):
             path.unlink(missing_ok=True)
-    manifest = Manifest([wanted])
+    manifest = wanted
     if (folder / MANIFEST).exists():
         try:
             stored = Manifest.read(folder / MANIFEST)
@@ -86,10 +86,10 @@ def _adopt(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Manifest
                 manifest = grow(stored)
         except InputError as error:
             raise InputError(f"{error}; {_WAY_OUT}") from None
-        same_spec = json.dumps(stored.last.spec) == json.dumps(wanted.spec)
-        if same_spec and stored.format_version == FORMAT_VERSION:
+        same_spec = json.dumps(stored.last.spec) == json.dumps(wanted.last.spec)
+        if same_spec and stored.fingerprints == wanted.fingerprints:
             return stored
-        same_cells = stored.last.layout.has_the_cells_of(wanted.layout)
+        same_cells = stored.last.layout.has_the_cells_of(wanted.last.layout)
         if same_cells and Store(folder, stored).complete_result() is not None:
             return stored
     elif (folder / RESULT).exists() or _shard_paths(folder):
@@ -99,7 +99,7 @@ def _adopt(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Manifest
 
 
 @contextlib.contextmanager
-def claim(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Iterator[Store]:
+def claim(folder: Path, wanted: Manifest, grow: Grow, overwrite: bool) -> Iterator[Store]:
     """Lock a folder for one sweep. The system frees the lock even if the process is killed."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; the output must be a folder")

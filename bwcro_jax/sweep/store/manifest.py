@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 from bwcro_jax.archive import Json
 from bwcro_jax.atomic import write_atomically
@@ -41,10 +42,24 @@ class Stage:
 
 
 @dataclasses.dataclass(frozen=True)
+class Fingerprints:
+    """Of users' code in the last stage, which holds the trials of every earlier one.
+
+    Attributes:
+        blocks: for each block, `[cell, digest]` of one cell of each group that shares a batch.
+        traced_by: the versions of JAX and of this package, on which a jaxpr depends too.
+    """
+
+    blocks: list[list[list[Any]]]
+    traced_by: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Manifest:
     """Growing adds a stage and rewrites no shard, so a kill at any moment loses nothing."""
 
     stages: list[Stage]
+    fingerprints: Fingerprints | None = None
     format_version: int = FORMAT_VERSION
 
     @property
@@ -68,7 +83,8 @@ class Manifest:
             content = json.loads(path.read_bytes())
             check_version(path, version := content.pop("format_version"))
             first, *later = [format_1.stage(content)] if version == 1 else content["stages"]
-            return cls([Stage.of(stage) for stage in (first, *later)], version)
+            fingerprints = (found := content.get("fingerprints")) and Fingerprints(**found)
+            return cls([Stage.of(stage) for stage in (first, *later)], fingerprints, version)
         except InputError:
             raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
