@@ -10,17 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bwcro_jax.data.numerals import Dialect, find_gaps, mostly_numbers, number_hint, parse_numbers
-from bwcro_jax.data.sheets import ColumnKey
+from bwcro_jax.data.sheets import ColumnKey, check_size
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_ARMS, MAX_LEVELS
 
 
 class Column(NamedTuple):
-    """Float64 `values` with NaN for gaps, int16 codes into the sorted `levels`, or free text."""
+    """Float64 `values` with NaN for gaps, int16 codes into the sorted `levels`, or free text.
+
+    Vectors are `[rows, length]` floats. `unseen` are the levels that only the column's type names.
+    """
 
     name: ColumnKey
     values: np.ndarray
     levels: tuple[str, ...] | None = None
+    unseen: tuple[str, ...] = ()
 
     @property
     def is_text(self) -> bool:
@@ -39,6 +43,11 @@ def listing(option: str, name: ColumnKey) -> str:
 
 def is_number_type(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def is_vector_type(kind: pa.DataType) -> bool:
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists) and is_number_type(kind.value_type)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +73,8 @@ class Cells:
             return self.categories(merge)
         if is_number_type(self.array.type):
             return self.numbers()
+        if is_vector_type(self.array.type) and not self.key:
+            return self.vectors()
         text = self.text()
         values = parse_numbers(text, self.dialect)
         if np.isfinite(values).all():
@@ -78,20 +89,45 @@ class Cells:
         try:
             text = pc.cast(self.array, pa.string())
         except pa.ArrowException:
+            fix = f"set {listing('drop', self.name)}"
             raise InputError(
                 f"{self._place(0)} holds {self.array.type}, not numbers or text: "
-                f"set {listing('drop', self.name)}"
+                + (fix if self.droppable else "give one value in each cell, not several choices")
             ) from None
         return pc.utf8_trim_whitespace(pc.fill_null(text, ""))
 
-    def numbers(self) -> Column:
+    def numbers(self, hint: str = "") -> Column:
         """True and false count as 1 and 0, as in a column of clicks."""
         if is_number_type(self.array.type):
             return self._checked(pc.cast(self.array, pa.float64(), safe=False).to_numpy())
         text = pc.ascii_lower(self.text())
         text = pc.if_else(pc.equal(text, "true"), "1", text)
         text = pc.if_else(pc.equal(text, "false"), "0", text)
-        return self._checked(parse_numbers(text, self.dialect))
+        return self._checked(parse_numbers(text, self.dialect), hint)
+
+    def vectors(self, length: int | None = None) -> Column:
+        """Each has `length` numbers, by default the commonest. A gap becomes a row of NaN."""
+        lengths, numbers = np.zeros(len(self.array), int), np.zeros(0)
+        if is_vector_type(self.array.type):
+            lengths = pc.list_value_length(self.array).fill_null(0).to_numpy()
+            numbers = pc.cast(pc.list_flatten(self.array), pa.float64(), safe=False).to_numpy()
+            wrong = np.searchsorted(
+                lengths.cumsum(), np.flatnonzero(~np.isfinite(numbers)), "right"
+            )
+        else:
+            wrong = np.flatnonzero(~find_gaps(pc.utf8_trim(self.text(), "[]")))
+        for row in wrong[:1]:
+            raise InputError(f"{self._place(row)} is not a list of finite numbers")
+        filled = np.flatnonzero(lengths)
+        length = length or int(np.bincount(lengths, minlength=2)[1:].argmax()) + 1
+        for row in filled[lengths[filled] != length][:1]:
+            raise InputError(
+                f"{self._place(row)} lists {lengths[row]:,} numbers, and should list {length:,}"
+            )
+        check_size(f"column {self.name!r}", len(lengths), length)
+        values = np.full((len(lengths), length), np.nan)
+        values[filled] = numbers.reshape(-1, length)
+        return Column(self.name, values)
 
     def free_text(self) -> Column:
         cells = self.text().to_pylist()
@@ -126,7 +162,17 @@ class Cells:
         if merge or strict:
             levels, codes = self.one_spelling_each(levels, codes, merge)
         ordered, ranks = np.unique(np.array(levels, object), return_inverse=True)
-        return Column(self.name, ranks.astype(np.int16)[codes], tuple(ordered))
+        return Column(
+            self.name, ranks.astype(np.int16)[codes], tuple(ordered), self._unseen(levels)
+        )
+
+    def _unseen(self, levels: Sequence[str]) -> tuple[str, ...]:
+        if not (self.key and pa.types.is_dictionary(self.array.type)):
+            return ()
+        named = pa.chunked_array([chunk.dictionary for chunk in self.array.chunks])
+        seen = {"", *map(fold_spelling, levels)}
+        every = dataclasses.replace(self, array=named, key=False).distinct()[0]
+        return tuple(level for level in every if fold_spelling(level) not in seen)
 
     def one_spelling_each(
         self, levels: Sequence[str], codes: np.ndarray, merge: bool
@@ -155,7 +201,7 @@ class Cells:
         fix = "Correct it" + (f", or set {listing('drop', self.name)}" if self.droppable else "")
         if options := number_hint(cell, self.dialect):
             fix = f"Set {options}"
-        if not cell:
+        if not cell or (cell == "nan" and is_number_type(self.array.type)):
             raise InputError(f"{self._place(row)} is empty. {fix}")
         raise InputError(f"{self._place(row)}: {cell[:40]!r} is not a finite number. {fix}{hint}")
 

@@ -1,47 +1,63 @@
 """Reads CSV and TSV files as text, with the line on which each row starts."""
 
 import collections
+import contextlib
 import csv
+import dataclasses
 import itertools
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from bwcro_jax.data.files import open_lines
 from bwcro_jax.data.numerals import Dialect, is_gap, looks_like_number, mostly_numbers
-from bwcro_jax.data.sheets import ColumnKey, Sheet, check_size
-from bwcro_jax.errors import InputError
+from bwcro_jax.data.sheets import ColumnKey, Sheet, as_keys, check_size, fold
+from bwcro_jax.errors import InputError, naming
 
 # A row's line number and its cells.
 Row = tuple[int, list[str]]
 
 # The comma comes last: where two fit equally well, it is the decimal mark.
 _SEPARATORS = "\t;|,"
+_QUOTED_CELL = re.compile(r'\s*"[^"\n]*"\t')
 _SAMPLE_LINES = 200
 _LONGEST_TITLE = 20
 # Python's strings are large, so they are handed to Arrow this many at a time.
 _CELLS_PER_BATCH = 500_000
 
 
+class _NotQuoted(Exception):
+    """A TSV file's quotes do not enclose its cells."""
+
+
 def read_delimited(
-    path: Path, dialect: Dialect, max_rows: int | None, wanted: Callable[[ColumnKey], bool]
+    path: Path,
+    dialect: Dialect,
+    max_rows: int | None,
+    wanted: Callable[[ColumnKey], bool],
+    drop: Sequence[ColumnKey],
 ) -> Sheet:
-    """The columns that are not `wanted` are left empty."""
-    with open_lines(path, dialect.encoding) as lines:
+    """The columns that are not `wanted` are left empty. One without a name must be in `drop`."""
+    with contextlib.suppress(_NotQuoted), open_lines(path, dialect.encoding) as lines:
         lines = itertools.islice(lines, dialect.skip_rows, None)
         opening = list(itertools.islice(lines, _SAMPLE_LINES))
-        separator = dialect.separator or _find_separator(opening)
-        rows = _rows(path, itertools.chain(opening, lines), separator, dialect.skip_rows)
+        separator = dialect.separator or _find_separator(opening, dialect.quote)
+        is_quoted = dialect.quote is not None or _QUOTED_CELL.match("".join(opening))
+        may_be_plain = separator == "\t" and not is_quoted
+        rows = _rows(path, itertools.chain(opening, lines), separator, dialect, may_be_plain)
         sample = [
             (line, [cell.strip() for cell in cells])
             for line, cells in itertools.islice(rows, _SAMPLE_LINES)
         ]
         if not sample:
             raise InputError(f"{path} is empty" + (" after skip_rows" if dialect.skip_rows else ""))
-        names = _take_names(path, sample, dialect.header)
-        body = itertools.islice(_even_rows(path, itertools.chain(sample, rows), names), max_rows)
+        heading = sample[0][1]
+        names = _take_names(path, sample, dialect.header, drop)
+        body = itertools.islice(_even_rows(path, sample, rows, names, heading), max_rows)
         numbers = array("q")
         parts: dict[int, list[pa.Array]] = {at: [] for at, name in enumerate(names) if wanted(name)}
         while batch := list(itertools.islice(body, _CELLS_PER_BATCH // len(names) + 1)):
@@ -49,55 +65,93 @@ def read_delimited(
             check_size(str(path), len(numbers), len(parts))
             for at, column in parts.items():
                 column.append(pa.array([cells[at] for _, cells in batch], pa.string()))
-    columns = [pa.chunked_array(parts.get(at, []), pa.string()) for at in range(len(names))]
-    return Sheet(str(path), names, columns, numbers, "line")
+        columns = [pa.chunked_array(parts.get(at, []), pa.string()) for at in range(len(names))]
+        return Sheet(str(path), names, columns, numbers, "line")
+    # Many tools write TSV with no quoting, and that is the only reading left.
+    with naming("with its quotes read as text, since some enclose no cell"):
+        plain = dataclasses.replace(dialect, separator="\t", quote="")
+        return read_delimited(path, plain, max_rows, wanted, drop)
 
 
-def _find_separator(lines: Sequence[str]) -> str:
+def _reader(lines: Iterable[str], separator: str, quote: str | None) -> Any:
+    # The fast parsers of pandas and Arrow let a stray quote swallow rows without a word.
+    return csv.reader(
+        lines,
+        delimiter=separator,
+        quotechar=quote or '"',
+        quoting=csv.QUOTE_NONE if quote == "" else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
+    )
+
+
+def _find_separator(lines: Sequence[str], quote: str | None) -> str:
     """The separator that gives the most lines the same number of fields."""
 
-    def agreement(separator: str) -> int:
-        try:
-            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            widths = collections.Counter(len(row) for row in rows if len(row) > 1)
-        except csv.Error:
-            return 0
-        return max(widths.values(), default=0)
+    def agreement(separator: str) -> tuple[int, int]:
+        widths = collections.Counter[int]()
+        with contextlib.suppress(csv.Error):  # the rows before a misplaced quote still count
+            widths.update(len(row) for row in _reader(lines, separator, quote) if len(row) > 1)
+        return max(widths.values(), default=0), widths.total()
 
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    if len(tabs) == 1 and 0 not in tabs:  # whatever its quotes are
+        return "\t"
     best = max(_SEPARATORS, key=agreement)
-    return best if agreement(best) else ","
+    return best if any(agreement(best)) else ","
 
 
-def _rows(path: Path, lines: Iterable[str], separator: str, skipped: int) -> Iterator[Row]:
+def _rows(
+    path: Path, lines: Iterable[str], separator: str, dialect: Dialect, may_be_plain: bool
+) -> Iterator[Row]:
     """The rows that hold anything."""
-    # The fast parsers of pandas and Arrow let a stray quote swallow rows without a word.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skipped + 1
+    reader, line, width = _reader(lines, separator, dialect.quote), dialect.skip_rows + 1, 0
     try:
         for cells in reader:
+            last, width = dialect.skip_rows + reader.line_num, width or len(cells)
+            if last > line and may_be_plain:
+                tabs = {part.count("\t") for part in "\t".join(cells).split("\n") if part.strip()}
+                if tabs == {width - 1}:
+                    raise InputError(
+                        f"{path}, lines {line} to {last} are either one row with a quoted cell, or "
+                        """rows whose quotes are text: set quote = '"', or quote = "" for text"""
+                    )
             if any(map(str.strip, cells)):
                 yield line, cells
-            line = skipped + reader.line_num + 1
+            line = last + 1
     except csv.Error as error:
+        if may_be_plain:
+            raise _NotQuoted from None
         raise InputError(
             f"{path}, line {line}: a quote is misplaced or never closed, or the separator is not "
-            f"{separator!r} ({error})"
+            f'{separator!r} ({error}). If quotes are plain text in this file, set quote = ""'
         ) from None
 
 
-def _even_rows(path: Path, rows: Iterator[Row], names: Sequence[ColumnKey]) -> Iterator[Row]:
-    width = len(names)
-    for line, cells in rows:
-        if len(cells) != width and not _filled(cells) <= width < len(cells):
+def _even_rows(
+    path: Path,
+    sample: Sequence[Row],
+    rest: Iterator[Row],
+    names: Sequence[ColumnKey],
+    heading: Sequence[str],
+) -> Iterator[Row]:
+    """Rows may all stop short of the header's last columns, as Mechanical Turk's do."""
+    named = _filled(heading) if isinstance(names[0], str) else len(names)
+    least = min(named, max((len(cells) for _, cells in sample), default=named))
+    most, titles = len(names) if least == named else least, names[1:named]
+    for line, cells in itertools.chain(sample, rest):
+        if len(cells) < least or (len(cells) > most and _filled(cells) > most):
             cause = "complete or remove it. If it is the last, the file may be truncated"
-            if len(cells) > width:
+            if len(cells) > most:
                 cause = "quote any value that holds the separator, and name every column"
+            if named < _filled(cells) <= len(heading) and isinstance(names[0], str):
+                cause += f", or set drop = {list(range(named, len(heading)))}"
             raise InputError(
-                f"{path}, line {line} has {len(cells)} fields where the table has {width}: {cause}"
+                f"{path}, line {line} has {len(cells)} fields where the table has {most}: {cause}"
             )
-        if cells[-1] == names[-1] and cells[1:] == names[1:]:
+        if cells[named - 1 : named] == titles[-1:] and cells[1:named] == titles:
             raise InputError(f"{path}, line {line} repeats the header: remove it")
-        yield line, cells
+        yield line, cells if len(cells) >= len(names) else cells + [""] * (len(names) - len(cells))
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -108,7 +162,9 @@ def _filled(cells: Sequence[str]) -> int:
     return width
 
 
-def _take_names(path: Path, sample: list[Row], header: bool | None) -> Sequence[ColumnKey]:
+def _take_names(
+    path: Path, sample: list[Row], header: bool | None, drop: Sequence[ColumnKey]
+) -> Sequence[ColumnKey]:
     """The columns' names, whose row leaves the sample, or else their positions."""
     line, first = sample[0]
     widths = [_filled(cells) for _, cells in sample]
@@ -128,13 +184,17 @@ def _take_names(path: Path, sample: list[Row], header: bool | None) -> Sequence[
         )
     if not (_has_header(path, sample) if header is None else header):
         return range(min(max(widths), len(first)))
-    names = sample.pop(0)[1][: widths[0]]
-    if "" in names[1:]:
+    del sample[0]
+    # Columns without a name go by the ones that pandas gives them.
+    names = [first[0], *(name or f"Unnamed: {at}" for at, name in enumerate(first[1:], 1))]
+    keys = {fold(key) if isinstance(key, str) else key for key in as_keys(drop)}
+    known = [at for at, name in enumerate(names) if first[at] or keys & {at, fold(name)}]
+    if unnamed := sorted(set(range(1, known[-1])) - set(known)):
         raise InputError(
-            f"{path}, line {line}: column {names.index('', 1)} has no name. Name it, or if this "
-            f"line is a title, set skip_rows = {line}"
+            f"{path}, line {line}: column {unnamed[0]} has no name. Name it, or set drop = "
+            f"{unnamed}. If this line is a title, set skip_rows = {line}"
         )
-    return names
+    return names[: known[-1] + 1]
 
 
 def _has_header(path: Path, rows: Sequence[Row]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bwcro_jax.data.columns import Column
-from bwcro_jax.data.features import Categories, Feature, Numbers, fit_features
+from bwcro_jax.data.features import Categories, Feature, Numbers, Vectors, fit_features
 from bwcro_jax.data.raw_rows import Layout, RawRows
 from bwcro_jax.data.span import numerical_span, row_batches
 from bwcro_jax.data.tables import Table
@@ -17,7 +17,9 @@ from bwcro_jax.limits import MAX_CELLS, MAX_FEATURES
 
 # The constant feature, beside others whose mean squared length is 1.
 _INTERCEPT = 0.5
-_KINDS: dict[str, type[Feature]] = {"numbers": Numbers, "categories": Categories, "text": Text}
+_KINDS: dict[str, type[Feature]] = {
+    kind.__name__.lower(): kind for kind in (Numbers, Vectors, Categories, Text)
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,7 +41,8 @@ class Encoder:
         """
         names = [feature.name for feature in self.features]
         texts = [feature.name for feature in self.features if isinstance(feature, Text)]
-        columns = self.layout.cells(rows, names, texts)
+        vectors = [feature.name for feature in self.features if isinstance(feature, Vectors)]
+        columns = self.layout.cells(rows, names, texts, vectors)
         compact = [
             feature.compact(feature.read(cells))
             for feature, cells in zip(self.features, columns, strict=True)

@@ -72,6 +72,35 @@ def signed_logs(values: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Vectors:
+    """Lists of numbers, whose entries are each scaled as `Numbers` are. A gap takes the mean."""
+
+    name: str
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @staticmethod
+    def fit(column: Column) -> "Vectors":
+        entries = [Numbers.fit(Column(column.name, values)) for values in column.values.T]
+        mean, scale = np.transpose([(one.mean, one.spread * one.deviation) for one in entries])
+        return Vectors(str(column.name), mean, scale)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    def read(self, cells: Cells) -> np.ndarray:
+        return cells.vectors(self.width).values
+
+    def compact(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def centred(self, compact: np.ndarray) -> np.ndarray:
+        scaled = (signed_logs(compact) - self.mean) / np.where(self.scale, self.scale, np.inf)
+        return np.nan_to_num(scaled).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Categories:
     """One-hot columns less their `shares`. An unseen category is the average one: all zeros."""
 
@@ -125,22 +154,23 @@ def _loosely(level: str) -> str:
     return fold_spelling(level)
 
 
-Feature = Numbers | Categories | Text
+Feature = Numbers | Vectors | Categories | Text
 
 
-def _varies(values: np.ndarray) -> bool:
-    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+def _varying(values: np.ndarray) -> int:
+    """Whether a column varies, or how many of its vectors' entries do."""
+    return int(np.sum(np.fmin.reduce(values) < np.fmax.reduce(values)))
 
 
 def fit_features(columns: Sequence[Column], components: int | None) -> tuple[Feature, ...]:
     # A text column has a variance of 1 for each other column that varies, so neither drowns.
-    variance = max(1, sum(not column.is_text and _varies(column.values) for column in columns))
+    variance = max(1, sum(_varying(column.values) for column in columns if not column.is_text))
 
     def fit(column: Column) -> Feature:
         if column.is_text:
             return Text.fit(column, components or DEFAULT_WIDTH, variance)
         if column.levels is None:
-            return Numbers.fit(column)
+            return Numbers.fit(column) if column.values.ndim == 1 else Vectors.fit(column)
         shares = np.bincount(column.values) / len(column.values)
         return Categories(str(column.name), column.levels, shares)
 

@@ -72,6 +72,11 @@ def fingerprints(files: Sequence[Path]) -> dict[str, str]:
     return digests
 
 
+def digest_of(value: object) -> str:
+    """The SHA-256 of plain data that decides a result, and that no file's digest covers."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
+
+
 @contextlib.contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:

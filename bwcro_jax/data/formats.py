@@ -1,7 +1,9 @@
 """Reads a table file in whichever format it has."""
 
+import dataclasses
 import io
 import itertools
+import json
 import re
 import typing
 from collections.abc import Callable, Sequence
@@ -10,18 +12,24 @@ from typing import Literal
 
 import arff
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bwcro_jax.data.delimited import read_delimited
-from bwcro_jax.data.files import open_bytes, open_lines
+from bwcro_jax.data.files import digest_of, open_bytes, open_lines
+from bwcro_jax.data.frames import frame_sheet
 from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.sheets import ColumnKey, Sheet, check_size
 from bwcro_jax.errors import InputError, unknown
 
-Format = Literal["csv", "parquet", "arff", "libsvm"]
+Format = Literal["csv", "jsonl", "parquet", "arff", "libsvm"]
 
 _EXTENSIONS: dict[str, Format] = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
     ".parquet": "parquet",
     ".arff": "arff",
     ".libsvm": "libsvm",
@@ -30,6 +38,9 @@ _EXTENSIONS: dict[str, Format] = {
 }
 _LIBSVM_LINE = re.compile(r"[-+.\d]+(\s+(\d+|qid):[-+.\deE]+)*")
 _CLOCK_TIME = re.compile(r"\d\d?:[0-5]\d")
+# What stands before a comment. A % within quotes, or at the end of a word as in 50%, starts none.
+_ARFF_CODE = re.compile(r"""(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[^%]|(?<![ }'"])%)*+""")
+_ARFF_INTEGER = re.compile(r"(@attribute .* )integer", re.IGNORECASE)
 _OPENING_LINES = 500
 _ROWS_PER_BATCH = 65_536
 
@@ -61,12 +72,35 @@ def read_file(
     dialect: Dialect,
     max_rows: int | None,
     wanted: Callable[[ColumnKey], bool],
+    drop: Sequence[ColumnKey],
 ) -> Sheet:
+    if format == "jsonl":
+        return _read_json_lines(path, dialect, max_rows)
     if format == "parquet":
         return _read_parquet(path, max_rows)
     if format == "arff":
         return _read_arff(path, dialect, max_rows)
-    return read_delimited(path, dialect, max_rows, wanted)
+    return read_delimited(path, dialect, max_rows, wanted, drop)
+
+
+def _read_json_lines(path: Path, dialect: Dialect, max_rows: int | None) -> Sheet:
+    # pandas' read_json names no line in its errors, and Arrow's refuses a key of mixed types.
+    records: dict[int, dict[str, object]] = {}
+    with open_lines(path, dialect.encoding) as lines:
+        numbered = itertools.islice(enumerate(lines, 1), dialect.skip_rows, None)
+        for number, line in itertools.islice((n for n in numbered if n[1].strip()), max_rows):
+            try:
+                if not isinstance(record := json.loads(line), dict):
+                    raise ValueError("it is another kind of value")
+            except (ValueError, RecursionError) as error:
+                raise InputError(
+                    f"{path}, line {number} is not a JSON object ({getattr(error, 'msg', error)}). "
+                    "JSON Lines has one whole object in each line"
+                ) from None
+            records[number] = record
+    frame = pd.json_normalize(list(records.values()))
+    sheet = frame_sheet(frame, range(frame.shape[1]), str(path))
+    return dataclasses.replace(sheet, rows=list(records) if sheet.names else [], unit="line")
 
 
 def _read_parquet(path: Path, max_rows: int | None) -> Sheet:
@@ -92,32 +126,45 @@ def _read_arff(path: Path, dialect: Dialect, max_rows: int | None) -> Sheet:
     with open_lines(path, dialect.encoding) as lines:
         text = [line.strip().expandtabs(1) for line in lines]
     text[: dialect.skip_rows] = [""] * min(dialect.skip_rows, len(text))
-    filled = [number for number, line in enumerate(text, 1) if line[:1] not in ("", "%")]
+    text = [_without_comment(line) if "%" in line else line for line in text]
+    filled = [number for number, line in enumerate(text, 1) if line]
     if not filled:
         raise InputError(f"{path} is empty")
     # A sparse row is short in the file, and whole in memory.
-    width = sum(line.lower().startswith("@attribute") for line in text)
-    check_size(str(path), len(filled) - width, width)
+    declared = [line for line in text if line.lower().startswith("@attribute")]
+    check_size(str(path), len(filled) - len(declared), len(declared))
     try:
-        content = arff.load(iter(text))
+        # To Weka an integer is any number, and liac-arff would cut off its fraction.
+        content = arff.load(
+            f"{found[1]}numeric" if (found := _ARFF_INTEGER.fullmatch(line)) else line
+            for line in text
+        )
     except arff.ArffException as error:
         cause = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
         shown = text[error.line - 1][:60]
         raise InputError(f"{path}, line {error.line} is not ARFF ({cause}): {shown!r}") from None
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path} is not an ARFF file ({error})") from None
-    rows, columns = content["data"][:max_rows], []
-    for position, (_, kind) in enumerate(content["attributes"]):
+    rows, columns, digests = content["data"][:max_rows], [], {}
+    for position, (name, kind) in enumerate(content["attributes"]):
         cells = [row[position] for row in rows]
-        if kind in ("NUMERIC", "REAL", "INTEGER") and not any(isinstance(c, str) for c in cells):
-            columns.append(pa.chunked_array([np.array(cells, float)]))
+        if kind in ("NUMERIC", "REAL"):
+            column = pa.array(np.array(cells, float))
+            if _ARFF_INTEGER.fullmatch(declared[position]) and any(c and c % 1 for c in cells):
+                digests[f"column {name!r}"] = digest_of(cells)
         else:
-            words = [None if cell is None else str(cell) for cell in cells]
-            column = pa.chunked_array([words], pa.string())
-            columns.append(column.dictionary_encode() if isinstance(kind, list) else column)
+            column = pa.array(cells, pa.string())
+        if isinstance(kind, list):
+            levels = pa.array(filter(None, kind), pa.string())
+            column = pa.DictionaryArray.from_arrays(pc.index_in(column, levels), levels)
+        columns.append(pa.chunked_array([column]))
     names = [name.strip() for name, _ in content["attributes"]]
     lines_of_rows = filled[len(filled) - len(content["data"]) :][:max_rows]
-    return Sheet(str(path), names, columns, lines_of_rows, "line")
+    return Sheet(str(path), names, columns, lines_of_rows, "line", digests=digests)
+
+
+def _without_comment(line: str) -> str:
+    return _ARFF_CODE.findall(f" {line}")[0].strip()
 
 
 def read_libsvm(paths: Sequence[Path], dialect: Dialect) -> list[Sheet]:

@@ -1,8 +1,9 @@
 """Tables in memory: DataFrames, arrays and dicts of columns."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,23 +16,58 @@ from bwcro_jax.errors import InputError
 InMemory = pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
 
 
-def frame_sheet(frame: pd.DataFrame) -> Sheet:
-    check_size("the table", *frame.shape)
-    columns = [pa.chunked_array(_arrow(column)) for _, column in frame.items()]
-    return Sheet("the table", [str(name).strip() for name in frame], columns, range(len(frame)))
+def frame_sheet(
+    frame: pd.DataFrame, features: Container[int] = (), name: str = "the table"
+) -> Sheet:
+    """Lists of numbers are vectors in the columns at `features`, and text in the others."""
+    check_size(name, *frame.shape)
+    columns = [
+        pa.chunked_array([_arrow(column, at in features)])
+        for at, (_, column) in enumerate(frame.items())
+    ]
+    names = [str(own).strip() for own in frame]
+    return Sheet(name, names, columns, range(len(frame)))
 
 
-def _arrow(column: pd.Series) -> pa.Array:
+def _arrow(column: pd.Series, is_feature: bool = False) -> pa.Array:
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
         return pa.array(numbers.astype(f"={numbers.dtype.kind}8"))  # Arrow needs native byte order
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.cat.codes.to_numpy(np.int32)
+        each = pd.Categorical.from_codes(range(len(column.cat.categories)), dtype=column.dtype)
+        return pa.DictionaryArray.from_arrays(codes, _text(pd.Series(each)), mask=codes < 0)
+    vectors = _vectors(column) if is_feature else None
+    return _text(column) if vectors is None else vectors
+
+
+def _text(column: pd.Series) -> pa.Array:
     words = (
         cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
         for cell in column
     )
     cells = [word.encode(errors="backslashreplace") for word in words]
-    text = pa.array(cells, pa.string(), mask=column.isna().to_numpy())
-    return text.dictionary_encode() if isinstance(column.dtype, pd.CategoricalDtype) else text
+    return pa.array(cells, pa.string(), mask=column.isna().to_numpy())
+
+
+def _vectors(column: pd.Series) -> pa.Array | None:
+    """None if no cell lists numbers. Beside one that does, any other value is the vector [NaN]."""
+    vectors = list(map(as_vector, column))
+    if not any(vector is not None and vector.size for vector in vectors):
+        return None
+    cells = [np.array([np.nan]) if vector is None else vector for vector in vectors]
+    return pa.array(cells, pa.large_list(pa.float64()), mask=column.isna().to_numpy())
+
+
+def as_vector(cell: Any) -> np.ndarray | None:
+    """A flat list or array of numbers as floats, and None for anything else."""
+    if not (isinstance(cell, list | tuple) or hasattr(cell, "__array__")):
+        return None
+    try:
+        vector = np.asarray(cell, float)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return vector if vector.ndim == 1 else None
 
 
 def as_frame(table: InMemory, option: str) -> pd.DataFrame:
@@ -62,13 +98,17 @@ def join_labels(features: InMemory, labels: InMemory) -> pd.DataFrame:
     return pd.concat([left.reset_index(drop=True), right.reset_index(drop=True)], axis=1)
 
 
-def frame_digest(frame: pd.DataFrame) -> str:
+def frame_digest(frame: pd.DataFrame, features: Container[int] = ()) -> str:
     """A SHA-256 of the names and values, which the pandas version does not affect."""
     digest = hashlib.sha256(repr([str(name) for name in frame]).encode())
     size = max(500_000 // max(frame.shape[1], 1), 1000)  # stored sweeps depend on these blocks
     for start in range(0, len(frame), size):
-        for _, column in frame.iloc[start : start + size].items():
-            cells, is_number = _arrow(column), column.dtype.kind in "iuf"
+        for at, (_, column) in enumerate(frame.iloc[start : start + size].items()):
+            cells = _arrow(column, at in features)
+            if pa.types.is_large_list(cells.type):
+                digest.update(repr(cells.value_lengths().tolist()).encode())
+                cells = cells.flatten()
+            is_number = pa.types.is_primitive(cells.type)
             digest.update(
                 cells.to_numpy().tobytes() if is_number else repr(cells.tolist()).encode()
             )

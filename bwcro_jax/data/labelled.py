@@ -1,14 +1,18 @@
 """Reads a classification table."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from bwcro_jax.data.columns import Column
 from bwcro_jax.data.encoder import Encoder, encode_table
-from bwcro_jax.data.files import Report
+from bwcro_jax.data.files import Report, digest_of
 from bwcro_jax.data.sheets import ColumnKey
 from bwcro_jax.data.sources import TableInput
 from bwcro_jax.data.tables import Role, as_arms, read_table
+from bwcro_jax.data.text import Text
 from bwcro_jax.errors import InputError
 
 
@@ -22,9 +26,16 @@ class Labelled(NamedTuple):
     encoder: Encoder
 
 
-def read_labelled(given: TableInput, label: ColumnKey, components: int | None = None) -> Labelled:
+def read_labelled(
+    given: TableInput,
+    label: ColumnKey,
+    components: int | None = None,
+    payoff_rows: pd.Index | None = None,
+) -> Labelled:
     table = read_table(given, {"label": Role(label)})
-    labels, classes = as_arms(table.roles["label"], "label")
+    labels, classes = as_arms(
+        table.roles["label"], "label", _unseen(table.roles["label"], payoff_rows)
+    )
     if not table.features:
         raise InputError("the table has no feature columns beside its label")
     rows, encoder = encode_table(table, components)
@@ -32,7 +43,22 @@ def read_labelled(given: TableInput, label: ColumnKey, components: int | None = 
         "rows": len(labels),
         "label": table.roles["label"].name,
         "classes": list(classes),
-        "class_counts": np.bincount(labels).tolist(),
+        "class_counts": np.bincount(labels, minlength=len(classes)).tolist(),
         "rank": rows.shape[1],
     }
+    # Version 0.1.0 read these tables otherwise, and its results on them must not be extended.
+    if 0 in report["class_counts"]:
+        table.report["sha256"]["classes"] = digest_of(classes)
+    for feature in encoder.features:
+        if isinstance(feature, Text) and feature.is_cjk:
+            table.report["sha256"][f"column {feature.name!r}"] = digest_of("CJK")
     return Labelled(rows, labels, classes, report | table.report, encoder)
+
+
+def _unseen(column: Column, payoff_rows: pd.Index | None) -> Sequence[str]:
+    """Classes that need not occur: those that payoffs has rows for, or else the column's type."""
+    if payoff_rows is None:
+        return column.unseen
+    if not isinstance(payoff_rows, pd.RangeIndex):
+        return list(payoff_rows)
+    return column.unseen if len(payoff_rows) > len(column.levels or ()) else ()

@@ -23,7 +23,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """How a text table is written. `header` and `separator` are inferred where they are None."""
+    """How a text table is written. `header`, `separator` and `quote` are inferred if None."""
 
     header: bool | None = None
     separator: str | None = None
@@ -31,11 +31,14 @@ class Dialect:
     thousands: str | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
+    quote: str | None = None
 
     def __post_init__(self) -> None:
         separator = self.separator
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(f'separator must be one character, such as ";", not {separator!r}')
+        if self.quote not in (None, '"', "'", "") or self.quote == (separator or ","):
+            raise InputError(f"""quote must be '"', "'", or "" for none, not {self.quote!r}""")
         if self.decimal not in (".", ","):
             raise InputError(f'decimal must be "." or ",", not {self.decimal!r}')
         thousands = self.thousands

@@ -10,12 +10,8 @@ from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_ARMS, MAX_MAGNITUDE
 
 
-def read_payoffs(given: InMemory, classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """`[classes, answers]` from a matrix, a frame or rows by class, and the answers' names.
-
-    Named rows, and columns that are named after classes, are put in the order of `classes`.
-    """
-    shape = f"a row for each class, in the order {list(classes[:20])}, and a column for each answer"
+def payoff_frame(given: InMemory) -> pd.DataFrame:
+    """From a matrix, a frame or rows by class. Rows without names have a `RangeIndex`."""
     try:
         if isinstance(given, Mapping):
             frame = pd.DataFrame(list(given.values()), index=pd.Index(list(map(str, given))))
@@ -23,14 +19,26 @@ def read_payoffs(given: InMemory, classes: Sequence[str]) -> tuple[np.ndarray, l
             frame = given if isinstance(given, pd.DataFrame) else pd.DataFrame(np.asarray(given))
         frame = frame.astype(float)
     except (TypeError, ValueError):
-        raise InputError(f"payoffs must be a matrix of numbers, with {shape}") from None
-    if len(frame) != len(classes) or not 2 <= frame.shape[1] <= MAX_ARMS:
-        raise InputError(f"payoffs has shape {frame.shape}, but needs {shape}")
+        raise InputError(
+            "payoffs must be a matrix of numbers, with a row for each class and a column for each "
+            "answer"
+        ) from None
+    return frame if isinstance(frame.index, pd.RangeIndex) else frame.rename(index=str)
+
+
+def read_payoffs(frame: pd.DataFrame, classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """`[classes, answers]` from a `payoff_frame`, and the answers' names.
+
+    Named rows, and columns that are named after classes, are put in the order of `classes`.
+    """
+    shape = f"a row for each class, in the order {list(classes[:20])}, and a column for each answer"
     if not isinstance(frame.index, pd.RangeIndex):
-        frame = frame.rename(index=str)
         if set(frame.index) != set(classes):
             raise InputError(f"payoffs names the rows {list(frame.index[:20])}, but needs {shape}")
         frame = frame.loc[list(classes)]
+    if len(frame) != len(classes) or not 2 <= frame.shape[1] <= MAX_ARMS:
+        hint = ". To add a class that has not occurred, name the rows" * (len(frame) > len(classes))
+        raise InputError(f"payoffs has shape {frame.shape}, but needs {shape}{hint}")
     if isinstance(frame.columns, pd.RangeIndex):
         answers = [classes[at] if at < len(classes) else f"answer {at}" for at in frame.columns]
         if len(answers) < len(classes):

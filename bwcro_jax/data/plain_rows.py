@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from bwcro_jax.data.columns import Cells
 from bwcro_jax.data.encoder import Encoder, unit_rows
-from bwcro_jax.data.features import Categories, Numbers, signed_logs
+from bwcro_jax.data.features import Categories, Numbers, Vectors, signed_logs
+from bwcro_jax.data.frames import as_vector
 from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.text import Text
 
@@ -44,6 +45,8 @@ class PlainRows:
             return dict(zip(row.index.tolist(), row.tolist(), strict=True))
         if isinstance(row, str) and isinstance(self._features[0], Text):
             row = [row]
+        if isinstance(self._features[0], Vectors) and as_vector(row) is not None:
+            row = [row]
         cells = row.tolist() if isinstance(row, np.ndarray) else row
         if isinstance(cells, list) and len(cells) == len(self._features):
             return {one.name: cell for one, cell in zip(self._features, cells, strict=True)}
@@ -65,6 +68,11 @@ class PlainRows:
             if isinstance(feature, Categories) and (code := feature.exact_code(cell)) is not None:
                 block -= feature.shares
                 block[code] += 1
+            elif isinstance(feature, Vectors):
+                vector = as_vector(cell)
+                if vector is None or len(vector) != len(block) or not np.isfinite(vector).all():
+                    return None
+                block[...] = feature.centred(vector)
             elif type(cell) is str:
                 column = pa.chunked_array([[cell.encode(errors="backslashreplace")]], pa.string())
                 cells = Cells(feature.name, column, "row {}".format, Dialect())

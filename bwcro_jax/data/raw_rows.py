@@ -9,7 +9,7 @@ import pyarrow as pa
 from pandas.api.types import is_list_like
 
 from bwcro_jax.data.columns import Cells
-from bwcro_jax.data.frames import InMemory, as_frame, frame_sheet
+from bwcro_jax.data.frames import InMemory, as_frame, as_vector, frame_sheet
 from bwcro_jax.data.numerals import Dialect
 from bwcro_jax.data.sheets import fold
 from bwcro_jax.errors import InputError, unknown
@@ -26,9 +26,15 @@ class Layout:
     thousands: str | None = None
     sparse: bool = False
 
-    def cells(self, rows: RawRows, features: Sequence[str], texts: Sequence[str]) -> list[Cells]:
+    def cells(
+        self, rows: RawRows, features: Sequence[str], texts: Sequence[str], vectors: Sequence[str]
+    ) -> list[Cells]:
         """The cells of the columns that are `features`. An absent one is a column of gaps."""
-        sheet = frame_sheet(self._frame(rows, features, texts))
+        listed = set(map(fold, vectors))
+        frame = self._frame(rows, features, texts, listed)
+        sheet = frame_sheet(
+            frame, [at for at, name in enumerate(frame.columns) if fold(name) in listed]
+        )
         if not sheet.rows:
             raise InputError("there are no rows to encode")
         found = {name: sheet.matches(name) for name in features}
@@ -59,7 +65,9 @@ class Layout:
             for name in features
         ]
 
-    def _frame(self, rows: RawRows, features: Sequence[str], texts: Sequence[str]) -> pd.DataFrame:
+    def _frame(
+        self, rows: RawRows, features: Sequence[str], texts: Sequence[str], vectors: set[str]
+    ) -> pd.DataFrame:
         if isinstance(rows, pd.Series) and not any(isinstance(key, str) for key in rows.index):
             rows = rows.to_numpy()
         if isinstance(rows, str):
@@ -68,13 +76,21 @@ class Layout:
             return pd.DataFrame({texts[0]: [rows]})
         if isinstance(rows, Mapping | pd.Series):
             cells = dict(rows.items())
-            if not any(map(is_list_like, cells.values())):
+            if not any(
+                is_list_like(cell) and (fold(str(name)) not in vectors or as_vector(cell) is None)
+                for name, cell in cells.items()
+            ):
                 return pd.DataFrame([cells])
         frame = as_frame(rows, "a row")  # type: ignore[arg-type]
         if isinstance(rows, pd.DataFrame | Mapping) or not isinstance(frame.columns, pd.RangeIndex):
             return frame
-        if frame.shape[1] == 1 and len(features) > 1:  # a flat list is one row
+        is_bare = (
+            len(features) == len(vectors) == 1 and as_vector(frame.to_numpy().ravel()) is not None
+        )
+        if frame.shape[1] == 1 and (len(features) > 1 or is_bare):  # a flat list is one row
             frame = frame.T
+        if is_bare:
+            return pd.DataFrame({features[0]: list(frame.to_numpy())})
         for names in (features, self.names):
             if frame.shape[1] == len(names):
                 return frame.set_axis(list(names), axis=1)

@@ -1,10 +1,11 @@
 """Reads a table of ratings, wide or long, in which candidates are rated on items."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bwcro_jax.data.columns import Cells, listing
 from bwcro_jax.data.files import Report
@@ -18,11 +19,14 @@ from bwcro_jax.limits import MAX_MAGNITUDE
 _ITEM_NAMES = ("item", "item_id", "id")
 _CANDIDATE_NAMES = ("candidate", "model")
 _SCORE_NAMES = ("score", "rating")
+_COUNTER_NAMES = ("idx", "epoch", "seed")
 _SUMMARY_ROWS = 3
 _SUMMARY_NAMES = ("total", "grand total", "sum", "mean", "average", "avg", "overall")
 
+Grades = Mapping[str, float]
 
-class Scores(NamedTuple):
+
+class ScoreTable(NamedTuple):
     """`[items, candidates]` float64 ratings with NaN for gaps, both in order of appearance."""
 
     values: np.ndarray
@@ -35,11 +39,14 @@ def read_scores(
     item: ColumnKey | None = None,
     candidate: ColumnKey | None = None,
     score: ColumnKey | None = None,
-) -> Scores:
+    grades: Grades | None = None,
+    average_repeats: bool = False,
+) -> ScoreTable:
     """A table is long if it has a `candidate` and a `score` column, and otherwise wide.
 
     Items that nobody rated are left out.
     """
+    numbers = None if grades is None else _checked_grades(grades)
     sheets, digests = read_sheets(given, None, lambda name: True)
     first = sheets[0]
     roles = {
@@ -52,21 +59,23 @@ def read_scores(
     at = {option: position for position, option in role_at.items()}
     is_long = "candidate_column" in at or score is not None
     if is_long:
-        values, names = _long(sheets, given, at)
+        values, names = _long(sheets, given, at, numbers, average_repeats)
         ignored = [name for position, name in enumerate(first.names) if position not in role_at]
     else:
         columns = {
             position: joined_cells(sheets, position, given.dialect, key=False)
             for position in range(len(first.names))
-            if position not in dropped and position != at.get("item_column")
+            if position not in dropped
         }
         leading = min(columns, default=None)
-        if "item_column" not in at and leading is not None and _names_items(columns[leading]):
+        if (
+            "item_column" not in at
+            and leading is not None
+            and _names_items(columns[leading], numbers)
+        ):
             at["item_column"] = leading
-            del columns[leading]
-        values, names = _wide(list(columns.values()))
-        if "item_column" in at:
-            _check_no_summary(joined_cells(sheets, at["item_column"], given.dialect, key=False))
+        items = columns.pop(at.get("item_column", -1), None)
+        values, names = _wide(items, list(columns.values()), numbers, average_repeats)
         ignored = [name for position, name in enumerate(first.names) if position not in columns]
     rated = ~np.isnan(values)
     if not rated.any(axis=0).all():
@@ -81,50 +90,95 @@ def read_scores(
         "candidates": list(names),
         "gaps": int(np.sum(~rated[kept])),
         "unrated_items": int(np.sum(~kept)),
+        "score_column": first.names[at["score_column"]] if is_long else None,
         "ignored": ignored,
         "sha256": digests,
     }
-    return Scores(values[kept], names, report)
+    return ScoreTable(values[kept], names, report)
 
 
-def _names_items(cells: Cells) -> bool:
+def _checked_grades(grades: object) -> Grades:
+    if not isinstance(grades, Mapping) or not all(
+        isinstance(number, int | float | np.number) and np.abs(number) <= MAX_MAGNITUDE
+        for number in grades.values()
+    ):
+        raise InputError("grades should give each grade a number, such as { C = 1, I = 0 }")
+    return {str(grade).strip(): float(number) for grade, number in grades.items()}
+
+
+def _ratings(cells: Cells, grades: Grades | None) -> np.ndarray:
+    if grades is None:
+        return cells.numbers(". If it is a grade, set grades, as in { C = 1, I = 0 }").values
+    spelt, codes = cells.distinct()
+    for code, grade in enumerate(spelt):
+        if grade not in grades and not is_gap(grade):
+            raise InputError(
+                f"{cells.where(int(np.argmax(codes == code)))}, column {cells.name!r}: "
+                f"{grade[:40]!r} is not in grades, which has {list(grades)[:20]}"
+            )
+    return np.array([grades.get(grade, np.nan) for grade in spelt])[codes]
+
+
+def _names_items(cells: Cells, grades: Grades | None) -> bool:
     """Whether a wide table's first column is an ID, or holds words and no rating."""
     if ID_NAME.fullmatch(str(cells.name)):
         return True
     filled = [cell for cell in cells.distinct()[0] if not is_gap(cell)]
     words = [c for c in filled if not looks_like_number(c) and c.lower() not in ("true", "false")]
-    return 2 * len(words) > len(filled)
+    return 2 * sum(word not in (grades or ()) for word in words) > len(filled)
 
 
-def _wide(columns: Sequence[Cells]) -> tuple[np.ndarray, tuple[str, ...]]:
+def _wide(
+    items: Cells | None, columns: Sequence[Cells], grades: Grades | None, average_repeats: bool
+) -> tuple[np.ndarray, tuple[str, ...]]:
     names = tuple(str(cells.name) for cells in columns)
     _check_candidates(names)
-    values = np.column_stack([cells.numbers().values for cells in columns])
-    for cells, ratings in zip(columns, values.T, strict=True):
+    values = np.column_stack([_ratings(cells, grades) for cells in columns])
+    _check_no_id(columns, values)
+    _check_no_summary(items, columns[0], values)
+    if not average_repeats:
+        return values, names
+    if items is None:
+        raise InputError("average_repeats needs to know each row's item: set item_column")
+    rows = dataclasses.replace(items, key=True).distinct()[1]
+    return pd.DataFrame(values).groupby(rows).mean().to_numpy(), names
+
+
+def _check_no_id(columns: Sequence[Cells], values: np.ndarray) -> None:
+    for at, (cells, ratings) in enumerate(zip(columns, values.T, strict=True)):
+        name, fix = str(cells.name), f"name it as item_column, or set {listing('drop', cells.name)}"
         if len(ratings) >= FEWEST_IDS and np.all(np.diff(np.sort(ratings)) == 1):
-            raise InputError(
-                f"column {cells.name!r} numbers the rows, and is no candidate: "
-                f"name it as item_column, or set {listing('drop', cells.name)}"
-            )
+            raise InputError(f"column {cells.name!r} numbers the rows, and is no candidate: {fix}")
+        is_counter = name.lower() in _COUNTER_NAMES
+        if (is_counter or ID_NAME.fullmatch(name)) and not np.any(ratings % 1 > 0):
+            # A candidate may be called llama_index, but then its ratings are on the others' scale.
+            highest = np.fmax.reduce(np.delete(values, at, axis=1), axis=None)
+            if is_counter or name.lower().endswith("id") or np.any(ratings > highest):
+                raise InputError(
+                    f"column {name!r} looks like an ID: {fix}. If it is a candidate, rename it"
+                )
+
+
+def _check_no_summary(items: Cells | None, candidate: Cells, values: np.ndarray) -> None:
     above, last = np.nan_to_num(values[:-1]), values[-1]
     if np.allclose(last, above.sum(axis=0), rtol=0.01) and np.any(last > above.max(initial=0)):
-        raise InputError(f"{columns[0].where(len(above))} adds up the rows above it: remove it")
-    return values, names
-
-
-def _check_no_summary(items: Cells) -> None:
-    """Only at the foot of the table, since a task may well be called "sum"."""
-    names, rows = items.distinct()
-    for row in range(len(rows))[-_SUMMARY_ROWS:]:
-        if names[rows[row]].casefold() in _SUMMARY_NAMES:
+        raise InputError(f"{candidate.where(len(above))} adds up the rows above it: remove it")
+    # Only at the foot of the table, since a task may well be called "sum".
+    foot = [] if items is None else items.text()[-_SUMMARY_ROWS:].to_pylist()
+    for row, name in enumerate(foot, len(values) - len(foot)):
+        if name.casefold() in _SUMMARY_NAMES:
             raise InputError(
-                f"{items.where(row)}: {names[rows[row]]!r} looks like a summary of the other rows: "
+                f"{candidate.where(row)}: {name!r} looks like a summary of the other rows: "
                 "remove it, or rename the item"
             )
 
 
 def _long(
-    sheets: Sequence[Sheet], given: TableInput, at: dict[str, int]
+    sheets: Sequence[Sheet],
+    given: TableInput,
+    at: dict[str, int],
+    grades: Grades | None,
+    average_repeats: bool,
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     for option in ("score_column", "candidate_column", "item_column"):
         if option not in at:
@@ -141,17 +195,17 @@ def _long(
         names, columns = candidate.one_spelling_each(names, columns, given.merge_spellings)
     _check_candidates(names)
     check_size(sheets[0].name, len(items), len(names))
-    places = rows.astype(np.int64) * len(names) + columns
-    repeated = np.ones(len(places), bool)
-    repeated[np.unique(places, return_index=True)[1]] = False
-    if repeated.any():
-        row = int(repeated.argmax())
+    places = pd.Index(rows.astype(np.int64) * len(names) + columns)
+    if places.has_duplicates and not average_repeats:
+        row = int(places.duplicated().argmax())
         raise InputError(
             f"{item.where(row)} rates {names[columns[row]]!r} on item {items[rows[row]][:40]!r} "
-            "again: keep one rating, or their mean"
+            "again. If that is the same item, set average_repeats = true"
         )
+    ratings = pd.Series(_ratings(dataclasses.replace(score, droppable=False), grades), places)
+    means = ratings.groupby(level=0).mean() if average_repeats else ratings
     values = np.full((len(items), len(names)), np.nan)
-    values[rows, columns] = dataclasses.replace(score, droppable=False).numbers().values
+    values.flat[means.index] = means.to_numpy()
     return values, tuple(names)
 
 

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -25,6 +25,7 @@ class Sheet:
         rows: the number by which the user knows each row.
         unit: what those numbers count, "line" or "row".
         sparse: whether its format leaves out zeros, and puts the class first, as LIBSVM does.
+        digests: of any cells that version 0.1.0 misread, so that its results are not extended.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Sheet:
     rows: Sequence[int]
     unit: str = "row"
     sparse: bool = False
+    digests: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, count in collections.Counter(self.names).items():
@@ -65,6 +67,10 @@ class Sheet:
                 "or set header = true"
             )
         raise InputError(f"{option}: in {self.name}, {unknown('column', key, self.names)}")
+
+
+def as_keys(keys: Sequence[ColumnKey] | ColumnKey) -> Sequence[ColumnKey]:
+    return [keys] if isinstance(keys, str | int) else keys
 
 
 def fold(name: ColumnKey) -> str:

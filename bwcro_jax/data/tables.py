@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from bwcro_jax.data.columns import Column, listing
+from bwcro_jax.data.columns import Cells, Column, listing
 from bwcro_jax.data.files import Report
 from bwcro_jax.data.raw_rows import Layout
-from bwcro_jax.data.sheets import ColumnKey, Sheet, fold
+from bwcro_jax.data.sheets import ColumnKey, Sheet, as_keys, fold
 from bwcro_jax.data.sources import TableInput, joined_cells, read_sheets
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_ARMS
@@ -20,6 +21,9 @@ _INDEX_NAMES = ("", "Unnamed: 0")
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|index|row))|.*[a-z](Id|ID)")
 # With fewer rows than this, values may all differ by chance.
 FEWEST_IDS = 20
+# Lists as JSON, Python and NumPy write them: of two texts or more, and of whole numbers.
+_TEXT_LIST = re.compile(r"""[\[{]\s*("[^"]*"|'[^']*')[,\s]+["']""")
+_NUMBER_LIST = re.compile(r"\[([\d, ]+)\]")
 
 
 class Role(NamedTuple):
@@ -47,8 +51,14 @@ def read_table(
     is_feature: Callable[[str], bool] = lambda name: True,
 ) -> Table:
     """Read up to `max_rows` rows. Several files must have the same columns."""
+
+    def unlisted(header: Sheet) -> set[int]:
+        options = {"drop": given.drop, "categorical": given.categorical, "text": given.text}
+        listed = [_find_all(header, keys, option) for option, keys in options.items()]
+        return set(range(len(header.names))).difference(find_roles(header, roles), *listed)
+
     sheets, digests = read_sheets(
-        given, max_rows, lambda name: fold(name) in roles or is_feature(fold(name))
+        given, max_rows, lambda name: fold(name) in roles or is_feature(fold(name)), unlisted
     )
     first = sheets[0]
     if first.sparse and roles.get("label") == Role(-1):
@@ -75,7 +85,10 @@ def read_table(
             column = cells.categories(given.merge_spellings)
         else:
             column = cells.infer(given.merge_spellings)
-            if option is None and not pa.types.is_dictionary(cells.array.type):
+            if option == "label":
+                _refuse_choices(cells, column)
+                _refuse_total(cells, column)
+            elif option is None and not pa.types.is_dictionary(cells.array.type):
                 _refuse_id(first, column)
         if option is None:
             features.append(column)
@@ -89,9 +102,13 @@ def read_table(
 
 def _describe(features: Sequence[Column]) -> Report:
     numeric = [column for column in features if column.values.dtype == float]
-    gaps = {str(column.name): int(np.isnan(column.values).sum()) for column in numeric}
+    gaps = {
+        str(name): int(np.isnan(values).reshape(len(values), -1)[:, 0].sum())
+        for name, values, *_ in numeric
+    }
     return {
-        "numeric": [column.name for column in numeric],
+        "numeric": [column.name for column in numeric if column.values.ndim == 1],
+        "vectors": [column.name for column in numeric if column.values.ndim == 2],
         "categorical": [column.name for column in features if column.levels is not None],
         "text": [column.name for column in features if column.is_text],
         "missing": {name: count for name, count in gaps.items() if count},
@@ -118,16 +135,16 @@ def find_dropped(sheet: Sheet, drop: Sequence[ColumnKey], role_at: Mapping[int, 
 
 
 def _find_all(sheet: Sheet, keys: Sequence[ColumnKey], option: str) -> set[int]:
-    return {sheet.find(key, option) for key in ([keys] if isinstance(keys, str | int) else keys)}
+    return {sheet.find(key, option) for key in as_keys(keys)}
 
 
 def _refuse_id(sheet: Sheet, column: Column) -> None:
     """A row's ID teaches nothing, or in a sorted file gives the class away."""
-    name, values, levels = column
+    name, values, levels, _ = column
     if levels is not None:
         is_id = len(levels) > 0.9 * len(values)
     else:
-        is_named = ID_NAME.fullmatch(str(name)) is not None
+        is_named = ID_NAME.fullmatch(str(name)) is not None and values.ndim == 1
         is_id = is_named and not np.any(values % 1) and len(np.unique(values)) == len(values)
     if is_id and len(values) >= FEWEST_IDS:
         raise InputError(
@@ -137,8 +154,44 @@ def _refuse_id(sheet: Sheet, column: Column) -> None:
         )
 
 
-def as_arms(column: Column, option: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """A label or action column as `[rows]` arm indices, and each arm's name."""
+def _refuse_choices(cells: Cells, column: Column) -> None:
+    """Each set of choices, and each order of one set, would be a class of its own."""
+    levels = column.levels or ()
+    several = [code for code, level in enumerate(levels) if _TEXT_LIST.search(level)]
+    lists = {
+        code: frozenset(re.findall(r"\d+", found[1]))
+        for code, level in enumerate(levels)
+        if (found := _NUMBER_LIST.search(level))
+    }
+    # Intervals and one-hot codes are lists of numbers too, but of two different ones each.
+    pairs = [numbers for numbers in lists.values() if numbers != {"0", "1"}]
+    if len(set(pairs)) < len(pairs) or any(len(numbers) != 2 for numbers in pairs):
+        several += [code for code, numbers in lists.items() if len(numbers) > 1]
+    for row in np.flatnonzero(np.isin(column.values, several))[:1]:
+        raise InputError(
+            f"{cells.where(row)}, column {cells.name!r}: {levels[column.values[row]][:40]!r} holds "
+            "several choices, and a row needs one. To count each such cell as a class of its own, "
+            f"set {listing('categorical', cells.name)}"
+        )
+
+
+def _refuse_total(cells: Cells, column: Column) -> None:
+    last = column.values[-1]
+    is_total = column.levels and column.levels[last].casefold() in ("total", "grand total")
+    if is_total and np.sum(column.values == last) == 1:
+        raise InputError(
+            f"{cells.where(len(column.values) - 1)} looks like the total of the other rows: remove "
+            f"it, or if that is a class, set {listing('categorical', cells.name)}"
+        )
+
+
+def as_arms(
+    column: Column, option: str, unseen: Sequence[str] = ()
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A label or action column as `[rows]` arm indices, and each arm's name.
+
+    Any of `unseen` that the column lacks are arms too, in their sorted places.
+    """
     values, names = column.values, column.levels
     whole = names is not None or not np.any(values % 1)
     if names is None:
@@ -149,7 +202,8 @@ def as_arms(column: Column, option: str) -> tuple[np.ndarray, tuple[str, ...]]:
                 f"set {listing('categorical', column.name)}"
             )
         names = tuple(str(int(one) if whole else one) for one in numbers[: MAX_ARMS + 1].tolist())
-    if len(names) < 2:
+    every = {*names, *unseen}
+    if len(every) < 2:
         raise InputError(
             f"{option}: column {column.name!r} is {names[0]!r} in every row, "
             "and a bandit needs two arms or more"
@@ -160,4 +214,12 @@ def as_arms(column: Column, option: str) -> tuple[np.ndarray, tuple[str, ...]]:
             f"{len(values):,} rows, like a measurement or an ID. Set {option} to a column of "
             "categories"
         )
-    return values.astype(np.int16), names
+    if len(every) == len(names):
+        return values.astype(np.int16), names
+    if len(every) > MAX_ARMS:
+        raise InputError(f"{option}: {len(every):,} classes are past the limit of {MAX_ARMS:,}")
+    ordered = sorted(every)
+    if column.levels is None:  # numbers, with any words after them
+        numbers = pd.to_numeric(np.array(ordered), errors="coerce")
+        ordered = [ordered[at] for at in numbers.argsort(kind="stable")]
+    return pd.Index(ordered).get_indexer(pd.Index(names)).astype(np.int16)[values], tuple(ordered)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,8 @@ _VOCABULARY = 20_000
 # More rows than this hardly move the leading vectors, and their n-grams would fill the memory.
 _FITTED_ROWS = 50_000
 _NGRAMS_PER_ROW = 200
+# Kana and Chinese characters, in which most words have one or two and no spaces between them.
+_CJK = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,7 +37,8 @@ class Text:
     @staticmethod
     def fit(column: Column, width: int, variance: float) -> "Text":
         """Up to `width` features, whose variances add up to `variance`."""
-        counter = _counter(min_df=2, max_features=_VOCABULARY)
+        is_cjk = 2 * sum(map(bool, map(_CJK.search, column.values))) > sum(map(bool, column.values))
+        counter = _counter(is_cjk, min_df=2, max_features=_VOCABULARY)
         from sklearn.decomposition import TruncatedSVD
         from sklearn.feature_extraction.text import TfidfTransformer
 
@@ -61,6 +65,10 @@ class Text:
     def width(self) -> int:
         return len(self.mean)
 
+    @property
+    def is_cjk(self) -> bool:
+        return min(map(len, self.ngrams)) < 3
+
     def read(self, cells: Cells) -> np.ndarray:
         return cells.free_text().values
 
@@ -76,16 +84,16 @@ class Text:
 
     @functools.cached_property
     def _counter(self) -> "CountVectorizer":
-        return _counter(vocabulary=self.ngrams)
+        return _counter(self.is_cjk, vocabulary=self.ngrams)
 
 
-def _counter(**options: object) -> "CountVectorizer":
+def _counter(is_cjk: bool, **options: object) -> "CountVectorizer":
     try:
         from sklearn.feature_extraction.text import CountVectorizer
     except ImportError:
         raise InputError('text needs scikit-learn: pip install "bwcro_jax[text]"') from None
-    # Parts of words survive misspellings, and need no stop words or spaces in any language.
-    return CountVectorizer(analyzer="char_wb", ngram_range=(3, 5), **options)
+    # Parts of words survive misspellings, and need no stop words in any language.
+    return CountVectorizer(analyzer="char_wb", ngram_range=(1, 3) if is_cjk else (3, 5), **options)
 
 
 def _weights(counts: csr_matrix, idf: np.ndarray) -> csr_matrix:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
 from bwcro_jax.core import Env, InputError, Problem, Round, static
@@ -17,7 +18,8 @@ from bwcro_jax.data.files import Report
 from bwcro_jax.data.formats import Format
 from bwcro_jax.data.frames import InMemory, join_labels
 from bwcro_jax.data.labelled import Labelled, read_labelled
-from bwcro_jax.data.payoffs import read_payoffs
+from bwcro_jax.data.payoffs import payoff_frame, read_payoffs
+from bwcro_jax.data.sheets import as_keys
 from bwcro_jax.data.span import row_batches
 from bwcro_jax.envs.from_data import DataEnv, Facts, kronecker, take
 from bwcro_jax.envs.shuffle import shuffle_words, shuffled
@@ -30,10 +32,10 @@ Reveals = Literal["reward", "class"]
 class Classification(DataEnv):
     """Each step shows a row of a table, and pays 1 for naming its class.
 
-    Give a CSV, TSV, Parquet, ARFF or LIBSVM file as `path`, a DataFrame as `table`, or `features`
-    and `labels` as arrays. `label` is the class column's name or position, and `text` lists the
-    columns of free text. `components` keeps that many features, a constant and the leading
-    principal components: a context has (classes − 1) · components entries.
+    Give a CSV, TSV, JSON Lines, Parquet, ARFF or LIBSVM file as `path`, a DataFrame as `table`, or
+    `features` and `labels` as arrays. `label` is the class column's name or position, and `text`
+    lists the columns of free text. `components` keeps that many features, a constant and the
+    leading principal components: a context has (classes − 1) · components entries.
 
     `reveals` is what a label tells: the answer's "reward", or the true "class". `payoffs` sets
     other rewards, with a row for each true class and a column for each answer. `order` is "sample"
@@ -58,10 +60,11 @@ class Classification(DataEnv):
         for key, choices in (("reveals", Reveals), ("order", Order)):
             if getattr(self, key) not in typing.get_args(choices):
                 raise InputError(unknown(key, getattr(self, key), typing.get_args(choices)))
-        data = self._read()
+        frame = None if self.payoffs is None else payoff_frame(self.payoffs)
+        data = self._read(None if frame is None else frame.index)
         arms, report, payoffs = len(data.classes), data.report, None
-        if self.payoffs is not None:
-            payoffs, answers = read_payoffs(self.payoffs, data.classes)
+        if frame is not None:
+            payoffs, answers = read_payoffs(frame, data.classes)
             # A spec does not record a frame's values, so a resumed sweep compares this.
             digest = {"payoffs": hashlib.sha256(payoffs.tobytes()).hexdigest()}
             arms = len(answers)
@@ -79,8 +82,8 @@ class Classification(DataEnv):
             facts=Facts(report | {"dim": dim}, data.encoder),
         )
 
-    def _read(self) -> Labelled:
-        text = [self.text] if isinstance(self.text, str | int) else self.text
+    def _read(self, payoff_rows: pd.Index | None) -> Labelled:
+        text = as_keys(self.text)
         given = self.table_input(self.label, *text)
         given = dataclasses.replace(given, text=text, format=self.format)
         if self.features is not None or self.labels is not None:
@@ -89,7 +92,7 @@ class Classification(DataEnv):
             if self.path is not None or self.table is not None or self.label != -1:
                 raise InputError("features and labels replace path, table and label")
             given = dataclasses.replace(given, table=join_labels(self.features, self.labels))
-        return read_labelled(given, self.label, self.components)
+        return read_labelled(given, self.label, self.components, payoff_rows)
 
     def _with_rewards(
         self, told: Problem, payoffs: np.ndarray | None, classes: np.ndarray

@@ -28,6 +28,7 @@ class DataEnv(Env):
     table: InMemory | None = static(None)
     header: bool | None = static(None)
     separator: str | None = static(None)
+    quote: str | None = static(None)
     decimal: str = static(".")
     thousands: str | None = static(None)
     encoding: str = static("utf-8")
@@ -50,6 +51,7 @@ class DataEnv(Env):
         dialect = Dialect(
             header=True if self.header is None and named else self.header,
             separator=self.separator,
+            quote=self.quote,
             decimal=self.decimal,
             thousands=self.thousands,
             encoding=self.encoding,

@@ -19,7 +19,7 @@ from bwcro_jax.errors import unknown
 from bwcro_jax.limits import MAX_ARMS, MAX_EVENTS
 
 _COMMON = {"path", "format", "encoding", "max_events"}
-_TEXT = {"header", "separator", "decimal", "thousands", "skip_rows"}
+_TEXT = {"header", "separator", "quote", "decimal", "thousands", "skip_rows"}
 _COLUMNS = {"action_column", "reward_column", "propensity_column", "categorical", "drop"}
 _OPTIONS = {
     "r6a": _COMMON | {"pool_size"},

@@ -1,6 +1,7 @@
 """A table of ratings as a bandit: the arms are candidates, and a label is one paid rating."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,8 @@ from jax import Array
 
 from bwcro_jax.core import InputError, Problem, Pull, Round, static
 from bwcro_jax.data.files import Report
-from bwcro_jax.data.scores import read_scores
+from bwcro_jax.data.formats import Format
+from bwcro_jax.data.scores import ScoreTable, read_scores
 from bwcro_jax.envs.from_data import DataEnv, Facts, reward_kind
 from bwcro_jax.envs.k_armed import FixedMeans
 from bwcro_jax.envs.shuffle import shuffle_words, shuffled
@@ -21,7 +23,8 @@ class Scores(DataEnv):
     Give a file as `path` or a DataFrame as `table`. A wide table has a row for each item and a
     column for each candidate. A long one has a row for each rating, in `item_column`,
     `candidate_column` and `score_column`. A candidate's mean is that of its ratings, and in each
-    trial every candidate meets the items in the same shuffled order.
+    trial every candidate meets the items in the same shuffled order. `grades` gives a number for
+    each grade, such as {"C": 1, "I": 0}, and `average_repeats` allows several ratings of one item.
 
     >>> table = {"item": ["q1", "q2", "q3"], "small": [0, 1, None], "large": [1, 1, 0.4]}
     >>> Scores(table=table).load().report()["means"]
@@ -31,12 +34,14 @@ class Scores(DataEnv):
     item_column: str | int | None = static(None)
     candidate_column: str | int | None = static(None)
     score_column: str | int | None = static(None)
+    format: Format | None = static(None)
+    grades: Mapping[str, float] | None = static(None)
+    average_repeats: bool = static(False)
 
     def load(self) -> "RatedItems":
         if self.components is not None or self.coding != "contrast":
             raise InputError("components and coding are for contexts, and ratings have none")
-        columns = self.item_column, self.candidate_column, self.score_column
-        values, names, report = read_scores(self.table_input(*columns), *columns)
+        values, names, report = score_table(self)
         # Rounded, so that means which differ only by the order of a sum are ties.
         means = np.array([float(f"{mean:.13g}") for mean in np.nanmean(values, axis=0)])
         rated = ~np.isnan(values)
@@ -58,6 +63,12 @@ class Scores(DataEnv):
             told=told,
             facts=Facts(report | {"means": dict(zip(names, means.tolist(), strict=True))}),
         )
+
+
+def score_table(env: Scores) -> ScoreTable:
+    columns = env.item_column, env.candidate_column, env.score_column
+    given = dataclasses.replace(env.table_input(*columns), format=env.format)
+    return read_scores(given, *columns, env.grades, env.average_repeats)
 
 
 class RatedItems(FixedMeans):

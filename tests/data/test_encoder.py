@@ -2,13 +2,16 @@
 
 import io
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
+import bwcro_jax as bw
 from bwcro_jax.data.encoder import Encoder
+from bwcro_jax.data.plain_rows import PlainRows
 from bwcro_jax.envs import Classification
 from bwcro_jax.errors import InputError
 
@@ -110,6 +113,102 @@ def test_text_that_cannot_be_used():
     assert constant.rows.tolist() == [[1]] * 3
     with pytest.raises(InputError, match=r'text = \["t"\]'):
         Classification(table={"t": [f"post {i}" for i in range(60)], "y": KINDS}).load()
+
+
+VECTORS = RNG.normal(size=(60, 5)).astype(np.float32) * [1, 5, 0, 1, 1]
+EMBEDDED = pd.DataFrame({"emb": list(VECTORS), "fare": FRAME.fare, "kind": KINDS})
+REVIEWS = {"post": ["这家很好吃", "好吃又便宜", "菜太难吃了", "难吃又贵"], "kind": [1, 1, 0, 0]}
+
+
+def test_a_column_of_vectors_is_as_many_columns_of_numbers(tmp_path):
+    spread = Classification(features=np.column_stack([VECTORS, FRAME.fare]), labels=KINDS).load()
+    lists = EMBEDDED.assign(emb=VECTORS.tolist())
+    lists.to_parquet(tmp_path / "t.parquet")
+    lists.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    paths = [{"path": str(path)} for path in tmp_path.iterdir()]
+    for given in ({"table": EMBEDDED}, {"table": lists}, *paths):
+        env = Classification(**given).load()
+        np.testing.assert_allclose(env.rows, spread.rows, atol=1e-5)
+        assert env.report()["vectors"] == ["emb"]
+
+
+def test_a_frames_fingerprint_covers_every_entry_of_a_vector():
+    def digest(middle):
+        vectors = np.arange(2200.0).reshape(2, -1)
+        vectors[0, 500] = middle
+        return Classification(table={"v": list(vectors), "y": [0, 1]}).load().report()["sha256"]
+
+    assert digest(1) == digest(1) != digest(2)
+
+
+def test_new_vectors_come_in_every_form():
+    env = Classification(table=EMBEDDED).load()
+    records = EMBEDDED.to_dict("records")
+    for rows in (EMBEDDED, records, {"EMB": VECTORS.tolist(), "fare": FRAME.fare}):
+        np.testing.assert_array_equal(env.encoder.encode(rows), env.rows)
+    for encode in (env.encoder.encode, PlainRows(env.encoder).encode):
+        for row in (records[3], EMBEDDED.iloc[3], EMBEDDED.iloc[[3]]):
+            np.testing.assert_allclose(encode(row).ravel(), env.rows[3], atol=1e-6)
+    alone = Classification(table=EMBEDDED[["emb", "kind"]]).load()
+    for rows in (VECTORS, VECTORS.tolist(), EMBEDDED.emb):
+        np.testing.assert_array_equal(alone.encoder.encode(rows), alone.rows)
+    for encode in (alone.encoder.encode, PlainRows(alone.encoder).encode):
+        np.testing.assert_allclose(encode(VECTORS[3]).ravel(), alone.rows[3], atol=1e-6)
+    assert alone.encoder.encode([{"emb": None}, {"emb": []}]).tolist() == [[1, 0, 0, 0, 0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ([1, 2], "lists 2 numbers, and should list 5"),
+        ([1, 2, None, 4, 5], "is not a list of finite"),
+        ([1, 2, "n/a", 4, 5], "is not a list of finite"),
+    ],
+)
+def test_a_faulty_vector_is_named(cell, message):
+    table = EMBEDDED.assign(emb=[cell, *VECTORS[1:]])
+    with pytest.raises(InputError, match=f"row 0, column 'emb' {message}"):
+        Classification(table=table).load()
+    encoder = Classification(table=EMBEDDED).load().encoder
+    assert PlainRows(encoder).encode({"emb": cell, "fare": 1}) is None
+    with pytest.raises(InputError, match=message):
+        encoder.encode({"emb": cell, "fare": 1})
+
+
+def test_chinese_is_cut_into_pieces_as_short_as_its_words():
+    env = Classification(table=REVIEWS, text="post").load()
+    new = env.encoder.encode(["真的好吃", "有点难吃"])
+    assert env.labels[np.argmax(new @ env.rows.T, axis=1)].tolist() == [1, 0]
+    assert list(env.report()["sha256"]) == ["table", "column 'post'"]
+
+
+def test_a_saved_agent_takes_raw_vectors_and_chinese(tmp_path):
+    table = pd.DataFrame(REVIEWS).assign(emb=list(VECTORS[:4]))
+    env = Classification(table=table, label="kind", text="post").load()
+    agent = bw.Agent("linucb", env, horizon=10, cost=0.1)
+    agent.teach(table, true_class=table.kind)
+    agent.save(tmp_path / "agent")
+    agent = bw.Agent.load(tmp_path / "agent")
+    actions = []
+    for row in table.to_dict("records"):
+        actions.append(agent.act(row).action)
+        agent.learn(true_class=row["kind"])
+    assert actions == REVIEWS["kind"]
+
+
+def test_what_an_earlier_release_fitted_and_fingerprinted_is_unchanged():
+    """Version 0.1.0 gave this file's encoder, rows and digest, for its table and options."""
+    saved = json.loads(Path(__file__).with_name("released_encoder.json").read_text("utf-8"))
+    table = pd.DataFrame(saved["table"]).astype(
+        {"city": pd.CategoricalDtype(["Rome", "Bern", "Oslo"])}
+    )
+    arrays = {name: np.array(values, dtype) for name, (dtype, values) in saved["arrays"].items()}
+    encoder = Encoder.from_parts(saved["encoder"], arrays)
+    np.testing.assert_allclose(encoder.encode(table), saved["rows"], atol=1e-6)
+    assert (
+        Classification(table=table, **saved["options"]).load().report()["sha256"].items()
+        >= saved["sha256"].items()
+    )
 
 
 def test_tweets_give_features_as_good_as_word_tfidf(shared):

@@ -1,13 +1,14 @@
-"""ARFF and LIBSVM files, and the gaps and spellings that any format can have."""
+"""JSON Lines, ARFF and LIBSVM files, and the gaps and spellings that any format can have."""
 
 import gzip
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io.arff import loadarff
 
-from bwcro_jax.envs import Classification
+from bwcro_jax.envs import Classification, Replay
 from bwcro_jax.errors import InputError
 
 ARFF = """\
@@ -55,9 +56,10 @@ def assert_same(env, other):
         ("ship.arff", ARFF, {}),
         ("SHIP.ARFF.gz", "\ufeff" + ARFF.replace("\n", "\r\n"), {"label": "lived"}),
         ("ship.txt", ARFF, {}),
+        ("ship.arff", ARFF.replace("\n", " % it's a comment\n").replace("} %", "}%"), {}),
         ("ship.csv", "Title\n" + ARFF.replace(" ", "\t", 3), {"format": "arff", "skip_rows": 1}),
     ],
-    ids=["plain", "windows", "no extension", "format"],
+    ids=["plain", "windows", "no extension", "comments", "format"],
 )
 def test_arff(load, name, content, options):
     env = load(name, content, **options)
@@ -74,6 +76,37 @@ def test_libsvm(load, name, options):
     assert_same(env, Classification(**DENSE).load())
     assert env.report()["numeric"] == ["1", "2", "9"]
     np.testing.assert_array_equal(env.encoder.encode({2: 1, 9: -2.5})[0], env.rows[1])
+
+
+def test_an_arff_integer_is_any_number_and_a_percent_sign_may_be_text(load):
+    head = "@relation r\n@attribute x INTEGER\n@attribute y {5%, 'a % b'}\n@data\n"
+    env = load("a.arff", head + "0.7,5%\n2,'a % b'\n0.2,5%\n")
+    table = {"x": [0.7, 2, 0.2], "y": ["5%", "a % b", "5%"]}
+    assert_same(env, Classification(table=table, categorical=["y"]).load())
+    assert list(env.report()["sha256"]) == ["a.arff", "column 'x'"]
+    assert list(load("a.arff", head + "1,5%\n?,'a % b'\n").report()["sha256"]) == ["a.arff"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.jsonl", {}), ("a.ndjson.gz", {}), ("a.txt", {"format": "jsonl"})]
+)
+def test_json_lines(load, name, options):
+    content = (
+        '{"age": 22, "from": {"port": "Zürich"}, "lived": "no", "note": [1, "a"]}\n\n'
+        '{"lived": "yes", "from": {"port": "New York"}, "note": 3}\r\n'
+        '{"age": "26", "from": {"port": "Z\\u00fcrich"}, "lived": "yes"}\n'
+        '{"age": 35.0, "from": {"port": "New York"}, "lived": "no", "note": null}'
+    )
+    env = load(name, content, label="lived", drop=["note"], **options)
+    assert_same(env, Classification(table=SHIP).load())
+    assert env.report()["categorical"] == ["from.port"]
+
+
+def test_a_log_in_json_lines_is_read_up_to_max_events(tmp_path):
+    log = pd.DataFrame({"action": ["2024-01-01", "2024-01-02"], "reward": [True, False]})
+    (tmp_path / "a.jsonl").write_text(log.to_json(orient="records", lines=True) + "{cut")
+    env = Replay(path=str(tmp_path / "a.jsonl"), format="table", max_events=2).load()
+    assert (env.report()["actions"], env.rewards.tolist()) == (log.action.tolist(), [1, 0])
 
 
 def test_libsvm_files_share_their_columns(tmp_path):
@@ -99,10 +132,16 @@ def test_times_of_day_are_not_libsvm(load):
         ("a.arff", "a,b\n1,2\n", "not ARFF"),
         ("a.arff", "", "is empty"),
         ("a.svm", LIBSVM.replace("0.43", "0,43"), "not in LIBSVM format.*0,43"),
+        ("a.jsonl", '{"x": 1, "y": 0}\n\n{"x": 2, "y', "line 3 is not a JSON object"),
+        ("a.json", '[{"x": 1, "y": 0}]', "line 1 is not a JSON object"),
+        ("a.jsonl", '{"x": 1, "y": 0}\n\n{"x": 2}', "line 3, column 'y' is empty"),
+        ("a.jsonl", '{"x": 1, "y": {"choices": ["a", "b"]}}', "several choices"),
+        ("a.jsonl", '{"x": 1, "y": [3, 4]}', "several choices"),
+        ("a.jsonl", "\n{}", "no rows"),
         ("a.svm", "", "no rows"),
         ("a.svm", "1 " + " ".join(f"{i}:1" for i in range(5000)), "5,001 columns"),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_refusals(load, name, content, message):
     with pytest.raises(InputError, match=message):

@@ -6,6 +6,7 @@ import pytest
 
 from bwcro_jax.data.scores import read_scores
 from bwcro_jax.data.sources import TableInput
+from bwcro_jax.envs import Scores
 from bwcro_jax.errors import InputError
 
 WIDE = pd.DataFrame({"item": [7, 3, 5], "small": [0.5, np.nan, 1], "Big one": [0.25, 1, 0]})
@@ -57,11 +58,56 @@ def test_ratings_may_be_true_or_false():
         (LONG.assign(model=["Small", *LONG.model[1:]]), "two spellings"),
         ({"a": [1, 0, 1, 2], "b": [1, np.nan, 0, 1]}, "row 3.* adds up the rows above"),
         ({"q": ["Why?", "How?", "Mean"], "a": [1, 0, 0.5], "b": [1, 1, 1]}, "'Mean' looks like a"),
+        (LONG.assign(score="C"), "row 0, column 'score': 'C' .* set grades"),
+        (WIDE.assign(promptId=[0, 1, 0]), "'promptId' looks like an ID"),
+        (WIDE.assign(row_index=[4, 4, 9]), "'row_index' looks like an ID"),
+        (WIDE.assign(epoch=[1, 1, 1]), "'epoch' looks like an ID"),
     ],
 )
 def test_refusals(table, message):
     with pytest.raises(InputError, match=message):
         read_scores(TableInput(table=table))
+
+
+def means(**options):
+    return Scores(**options).load().report()["means"]
+
+
+def test_an_id_beside_the_items_is_no_candidate(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("task,doc_id,small,large\nmath,0,0,1\nmath,1,1,1\ncode,0,0,0\ncode,3,1,1\n")
+    with pytest.raises(InputError, match=r'looks like an ID.* drop = \["doc_id"\]'):
+        means(path=path)
+    assert means(path=path, drop=["doc_id"]) == {"small": 0.5, "large": 0.75}
+    assert means(table={"a": [0, 1], "llama_index": [1, 1]}) == {"a": 0.5, "llama_index": 1}
+
+
+@pytest.mark.parametrize(("name", "options"), [("m.jsonl", {}), ("m.log", {"format": "jsonl"})])
+def test_json_lines(tmp_path, name, options):
+    LONG.to_json(tmp_path / name, orient="records", lines=True)
+    assert means(path=tmp_path / name, **options) == {
+        "small": 0.75,
+        "Big one": pytest.approx(5 / 12),
+    }
+
+
+def test_grades_are_mapped_and_repeats_averaged_in_both_forms():
+    wide = pd.DataFrame({"item": [1, 2, 1], "a": ["C", "C", "I"], "b": ["P", "I", None]})
+    long = wide.melt("item", var_name="model", value_name="score")
+    grades = {"C": 1, "P": 0.5, "I": 0}
+    for table in (wide, long):
+        found = read_scores(TableInput(table=table), grades=grades, average_repeats=True)
+        assert found.values.tolist() == [[0.5, 0.5], [1, 0]]
+        with pytest.raises(InputError, match="'P' is not in grades"):
+            means(table=table, grades={"C": 1, "I": 0}, average_repeats=True)
+    with pytest.raises(InputError, match="set average_repeats = true"):
+        means(table=long, grades=grades)
+    assert means(table=wide[["a", "b"]], grades=grades) == {"a": pytest.approx(2 / 3), "b": 0.25}
+    with pytest.raises(InputError, match="set item_column"):
+        means(table=wide[["a", "b"]], grades=grades, average_repeats=True)
+    for wrong in (["C", "I"], {"C": "1"}, {"C": np.nan}):
+        with pytest.raises(InputError, match="give each grade a number"):
+            means(table=wide, grades=wrong)
 
 
 def test_alpaca_eval_equals_its_file_in_both_forms(shared):

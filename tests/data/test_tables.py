@@ -1,5 +1,6 @@
 """Tables as people save them give the clean file's values, or a message that names the cause."""
 
+import dataclasses
 import gzip
 import hashlib
 
@@ -79,6 +80,8 @@ FIXABLE = {
     "utf-16": (CLEAN.encode("utf-16"), "set encoding", {"encoding": "utf-16"}),
     "utf-16, no mark": (CLEAN.encode("utf-16-le"), "set encoding", {"encoding": "utf-16-le"}),
     "cp1252": (CLEAN.encode("cp1252"), "set encoding", {"encoding": "cp1252"}),
+    "single quotes": (CLEAN.replace("4,New York", "'4','New York'"), "line 5", {"quote": "'"}),
+    "stray quote": (CLEAN.replace("size", '"size'), 'set quote = ""', {"quote": ""}),
     "colons": (CLEAN.replace(",", ":"), "one column.*set separator", {"separator": ":"}),
     "numeric name": (CLEAN.replace("size", "2020"), "set header", {"header": True}),
     "numbered names": (CLEAN.replace(LINES[0], "0,1,2"), "set header", {"header": True}),
@@ -99,6 +102,7 @@ REFUSED = {
     "duplicate names": (CLEAN.replace("city", "size"), "two columns named 'size'"),
     "two spellings": (CLEAN.replace("None", "NONE", 1), "'None' and 'NONE'.*categorical"),
     "full stop": (CLEAN.replace("None", "None.", 1), "'None' and 'None.'"),
+    "total": (CLEAN + "3008.75,,Total\n", "line 7 looks like the total"),
     "one class": (CLEAN.replace("None", "NA"), "'NA' in every row"),
     "empty": ("", "is empty"),
     "header only": (LINES[0], "no rows"),
@@ -250,3 +254,90 @@ def test_spambase_loads_as_it_stands(shared):
     table = read_table(TableInput(path), {"label": Role(-1)})
     values = [column.values for column in (*table.features, table.roles["label"])]
     np.testing.assert_array_equal(np.transpose(values), np.loadtxt(path, delimiter=","))
+
+
+def texts_of(given):
+    table = read_table(dataclasses.replace(given, text=[1]), {"label": Role(0)})
+    return table.features[0].values.tolist()
+
+
+def tsv(texts):
+    return "kind\tsms\n" + "".join(f"{'ab'[at % 2]}\t{text}\n" for at, text in enumerate(texts))
+
+
+@pytest.mark.parametrize("odd", ['"late" again', '"never closed'])
+@pytest.mark.parametrize("before", [0, 300])
+def test_quotes_that_enclose_no_cell_of_a_tsv_are_text(saved, odd, before):
+    texts = ['"whole"'] * before + [odd] + ["win, now", "call, now", "see, you"]
+    assert texts_of(saved(tsv(texts), header=True)) == texts
+    with pytest.raises(InputError, match=f"line {before + 2}: a quote"):
+        texts_of(saved(tsv(texts), header=True, quote='"'))
+
+
+def test_quote_settles_a_tsv_that_can_be_read_two_ways(saved):
+    texts = ['"see you at six', "win now", 'see you then"', "win cash"]
+    with pytest.raises(InputError, match=r"lines 2 to 4 are either .* set quote"):
+        texts_of(saved(tsv(texts), header=True))
+    assert texts_of(saved(tsv(texts), header=True, quote="")) == texts
+    joined = ["see you at six\nb\twin now\na\tsee you then", "win cash"]
+    assert texts_of(saved(tsv(texts), header=True, quote='"')) == joined
+
+
+def test_a_tsv_that_pandas_quoted_keeps_its_cells(saved):
+    texts = ['"late" again', "two\nlines", "a\ttab", "plain"]
+    frame = pd.DataFrame({"kind": list("abab"), "sms": texts, "n": 1})
+    assert texts_of(saved(frame.to_csv(sep="\t", index=False))) == texts
+
+
+@pytest.mark.parametrize("mark", ['"', ""])
+def test_rows_may_all_stop_short_of_the_header(saved, mark):
+    content = '"text","batch","kind","Approve"\n"good","b7;","pos"\n"bad","b7;","neg"\n'
+    content = content.replace('"', mark)
+    table = read_table(saved(content, header=True), {"label": Role("kind")})
+    assert [column.levels for column in table.features] == [("bad", "good"), ("b7;",), ("",)]
+    assert as_arms(table.roles["label"], "label")[0].tolist() == [1, 0]
+    for row, message in (("ok,b7", "line 4 has 2"), ("ok,b7;,pos\n" * 300 + "a,b,b7;,pos", "304")):
+        with pytest.raises(InputError, match=message):
+            read_labelled(saved(content + row, header=True), "kind")
+
+
+@pytest.mark.parametrize("drop", [[2, 3], [2], ["Unnamed: 2", "Unnamed: 3"]])
+def test_columns_without_names_can_be_dropped(saved, drop):
+    content = "kind,sms,,\nham,see you,,\nspam,win cash, call now,\n"
+    with pytest.raises(InputError, match=r"line 3 .* drop = \[2, 3\]"):
+        texts_of(saved(content, header=True))
+    assert texts_of(saved(content, drop=drop, header=True)) == ["see you", "win cash"]
+
+
+def test_a_column_without_a_name_among_the_others(saved):
+    content = "\n".join(line.replace(",", "," if at else ",,", 1) for at, line in enumerate(LINES))
+    content = content.replace(",Z", ",x,Z").replace(",New", ",y,New")
+    with pytest.raises(InputError, match=r"column 1 has no name.* drop = \[1\]"):
+        assert_clean(saved(content))
+    assert_clean(saved(content, drop=[1]))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['{"choices":["a","b"]}', '{"choices":["b","a"]}'],
+        [{"choices": ["a", "b"]}, {"choices": ["b", "a"]}],
+        [["a", "b"], ["a"]],
+        [np.array(["a", "b"]), np.array(["b"])],
+        [[8, 20], [8]],
+        [[2, 3], [3, 2]],
+    ],
+    ids=str,
+)
+def test_several_choices_are_no_class(saved, cells):
+    frame = pd.DataFrame({"x": [1, 2], "y": cells})
+    for given in (TableInput(table=frame), saved(frame.to_csv(index=False))):
+        with pytest.raises(InputError, match=r"column 'y'.* several choices.*categorical"):
+            read_labelled(given, "y")
+        assert len(read_labelled(dataclasses.replace(given, categorical=["y"]), "y").classes) == 2
+
+
+@pytest.mark.parametrize("cells", [[["a"], ["b"]], ["[0, 5]", "(5, 9]"], [[0, 1], [1, 0]]], ids=str)
+def test_one_choice_an_interval_and_a_one_hot_code_are_classes(cells):
+    data = read_labelled(TableInput(table={"x": [1, 2], "y": cells}), "y")
+    assert set(data.classes) == set(map(str, cells))

@@ -84,6 +84,34 @@ def test_payoffs_by_name_are_put_in_the_order_of_the_classes():
     assert other.report()["sha256"] != env.report()["sha256"]
 
 
+def test_a_class_that_has_not_occurred_comes_from_the_type_or_the_payoffs(tmp_path):
+    table = pd.DataFrame({"x": [1, 2, 3, 4], "y": list("acac")})
+    typed = table.astype({"y": pd.CategoricalDtype(list("cba"))})
+    typed.to_parquet(tmp_path / "t.parquet")
+    head = "@relation r\n@attribute x real\n@attribute y {c,b,a}\n@data\n"
+    (tmp_path / "t.arff").write_text(head + table.to_csv(header=False, index=False))
+    for given in (
+        {"table": typed},
+        {"table": typed, "payoffs": np.eye(3)},
+        {"table": table, "payoffs": {"c": [0, 0, 1], "b": [0, 1, 0], "a": [1, 0, 0]}},
+        *({"path": str(path)} for path in tmp_path.iterdir()),
+    ):
+        env = Classification(**given).load()
+        report = env.report()
+        assert (report["classes"], report["class_counts"]) == (list("abc"), [2, 0, 2])
+        assert env.labels.tolist() == [0, 2, 0, 2] and "classes" in report["sha256"]
+        np.testing.assert_array_equal(env.problem().payoffs, np.eye(3))
+    assert Classification(table=typed, payoffs=np.eye(2)).load().report()["classes"] == ["a", "c"]
+    with pytest.raises(bw.InputError, match="has not occurred, name the rows"):
+        Classification(table=table, payoffs=np.eye(3)).load()
+
+
+def test_numeric_classes_that_have_not_occurred_are_ordered_as_numbers():
+    payoffs = {10: [0, 0, 1], 2: [0, 1, 0], -1: [1, 0, 0]}
+    env = Classification(table={"x": [1, 2], "y": [10, 10]}, payoffs=payoffs).load()
+    assert (env.report()["classes"], env.labels.tolist()) == (["-1", "2", "10"], [2, 2])
+
+
 def test_a_further_column_is_a_further_answer():
     env = Classification(table=TABLE, payoffs=np.column_stack([np.eye(3), [0.7] * 3])).load()
     assert (env.problem().arms, env.problem().rewards) == (4, "unit")
