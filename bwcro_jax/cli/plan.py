@@ -1,12 +1,17 @@
 """`bwcro plan`."""
 
+import tomllib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bwcro_jax.cli import terms
-from bwcro_jax.errors import InputError
+from bwcro_jax.errors import InputError, naming
+
+if TYPE_CHECKING:
+    from bwcro_jax.envs import Scores
 
 app = typer.Typer()
 
@@ -20,6 +25,29 @@ def _check_plot(path: Path, overwrite: bool) -> None:
         raise InputError(f"--plot {path}: there is no folder {path.parent}")
     if path.exists() and path != _OWN_PLOT and not overwrite:
         raise InputError(f"{path} exists; pass --overwrite to replace it")
+
+
+def _option(text: str) -> tuple[str, object]:
+    """KEY=VALUE as in a spec file, where text needs no quotes."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--pilot-option {text}: should be KEY=VALUE, such as score_column=human")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value
+
+
+def _scores(path: Path | None, options: Sequence[str]) -> "Scores":
+    from bwcro_jax.envs import Scores
+    from bwcro_jax.spec.axes import without_axes
+    from bwcro_jax.spec.components import build
+
+    keys = dict(map(_option, options))
+    if path is None or "path" in keys:
+        raise InputError("--pilot-option says how to read the file that --pilot-table names")
+    with naming("--pilot-option"):
+        return without_axes(build(keys | {"path": str(path)}, Scores))
 
 
 @app.command()
@@ -56,6 +84,14 @@ def plan(
     pilot_table: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Ratings so far, which can stand in for a prior."),
+    ] = None,
+    pilot_option: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="How to read --pilot-table: a key of the scores environment, such as "
+            "score_column=human. Give it once for each.",
+        ),
     ] = None,
     pilot_source: Annotated[
         str | None, typer.Option(metavar="NAME", help="The source that gave the pilot.")
@@ -127,7 +163,7 @@ def plan(
         mean=mean,
         reward_sd=reward_sd,
         pilot=counts,
-        pilot_table=pilot_table,
+        pilot_table=_scores(pilot_table, pilot_option) if pilot_option else pilot_table,
         pilot_source=pilot_source,
         labels=offered,
         trials=trials,

@@ -10,12 +10,12 @@ from annotated_types import Len
 
 from bwcro_jax.core import InputError, Source
 from bwcro_jax.data.frames import InMemory
-from bwcro_jax.data.scores import read_scores
-from bwcro_jax.envs import Scores
+from bwcro_jax.envs.scores import Scores, score_table
 from bwcro_jax.errors import naming, unknown
 from bwcro_jax.spec.values import checked_scalar
 
 MAX_ARMS = 200
+_MOST_IGNORED = 10
 
 Pairs = Sequence[Sequence[float]]
 PilotLike = Pairs | Mapping[str, Pairs]
@@ -33,11 +33,15 @@ class Counts(NamedTuple):
 
 
 class Ratings(NamedTuple):
-    """A pilot table. `values` is `[items, arms]`, with NaN for a gap."""
+    """A pilot table. `values` is `[items, arms]`, with NaN for a gap.
+
+    `origin` tells the user which column of a long table the ratings are.
+    """
 
     seller: Source
     values: np.ndarray
     names: tuple[str, ...]
+    origin: str = ""
 
     @property
     def counts(self) -> Counts:
@@ -117,8 +121,17 @@ def read_ratings(table: TableLike, source: str | None, sellers: Sellers) -> Rati
             table = Scores(path=str(Path(table).expanduser()))
         elif not isinstance(table, Scores):
             table = Scores(table=table)
-        columns = table.item_column, table.candidate_column, table.score_column
-        values, names, _ = read_scores(table.table_input(*columns), *columns)
+        values, names, report = score_table(table)
         if len(names) > MAX_ARMS:
             raise InputError(f"{len(names):,} candidates are past the limit of {MAX_ARMS}")
-    return Ratings(seller, values, names)
+    return Ratings(seller, values, names, _origin(report["score_column"], report["ignored"]))
+
+
+def _origin(column: str | int | None, ignored: Sequence[str | int]) -> str:
+    if column is None:
+        return ""
+    others = ", ".join(map(repr, ignored[:_MOST_IGNORED])) + ", ..." * (
+        len(ignored) > _MOST_IGNORED
+    )
+    unused = f" Not used: {others}. To use another, set score_column." if ignored else ""
+    return f"The pilot's ratings are those of column {column!r}.{unused}"

@@ -35,7 +35,7 @@ def sellers_of(labels: Labels | None) -> Sellers:
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`names` are the arms', if a pilot table gave them."""
+    """`names` are the arms', if a pilot table gave them, and `origin` names the column it used."""
 
     horizon: int
     label_cost: float
@@ -43,6 +43,7 @@ class Question:
     believed: Belief
     labels: Labels | None = None
     names: tuple[str, ...] = ()
+    origin: str = ""
 
     @property
     def arms(self) -> int:
@@ -133,6 +134,7 @@ def ask(
     believed: Belief,
     labels: Labels | None,
     names: tuple[str, ...],
+    origin: str,
 ) -> Question:
     question = Question(
         checked_scalar("horizon", horizon, Horizon),
@@ -141,6 +143,7 @@ def ask(
         believed,
         labels,
         names,
+        origin,
     )
     if not MIN_POSITIVE <= question.cost <= MAX_MAGNITUDE:
         raise InputError(

@@ -70,11 +70,12 @@ def setting(question: Question) -> list[str]:
     worth = f"{worth} {question.reward_value:,.12g}. {_beliefs(question)}"
     if believed.is_real:
         worth += f" One reward varies by ± {rough(believed.reward_var[0] ** 0.5)}."
+    origin = [question.origin] if question.origin else []
     if labels is None:
-        return [f"{size} A label costs {question.label_cost:,.12g} and a {worth}"]
+        return [f"{size} A label costs {question.label_cost:,.12g} and a {worth}", *origin]
     offers = [
         f"A label{f' from {name}' if name else ''} {_terms(seller, prices)}."
         for (name, seller), prices in zip(question.sellers.items(), question.prices, strict=True)
     ]
     limit = [f"At most {counted(labels.rounds, 'order')} can be placed."] if labels.rounds else []
-    return [f"{size} A {worth}", *offers, *limit]
+    return [f"{size} A {worth}", *origin, *offers, *limit]

@@ -6,6 +6,7 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax import planning
+from bwcro_jax.planning.restating import setting
 
 SOURCES = {"sources": {"crowd": {"price": 0.1, "flip": 0.2}, "expert": {}}}
 REAL = {"mean": 3, "spread": 0.5, "reward_sd": 2}
@@ -67,6 +68,18 @@ def test_a_table_gives_the_arms_the_prior_and_the_pilot(asked, tmp_path):
             "pilot_labels": [3, 4],
             "pilot_rewards": [6, 24],
         }
+
+
+@pytest.mark.parametrize("labels", [None, {"delay": 2}])
+def test_the_plan_says_which_column_of_ratings_it_used(asked, labels):
+    long = WIDE.melt("item", var_name="model", value_name="score").assign(judge=range(8))
+    for table, used, other, totals in (
+        (long, "score", "judge", [6, 24]),
+        (bw.envs.Scores(table=long, score_column="judge"), "judge", "score", [6, 22]),
+    ):
+        question = asked(pilot_table=table, labels=labels)
+        assert f"those of column '{used}'. Not used: '{other}'" in " ".join(setting(question))
+        assert question.belief["pilot_rewards"] == totals
 
 
 def test_what_is_stated_replaces_what_a_table_suggests(asked):

@@ -84,6 +84,14 @@ def test_an_option_replaces_a_key_of_a_price_list(given, tmp_path):
     assert given("--labels", "vendor.toml", "--rounds", 2)["labels"] == {"rounds": 2, "delay": 5}
 
 
+def test_pilot_options_are_the_keys_of_a_scores_table(given):
+    options = ["score_column=judge", "quote=", "grades = {C = 1, I = 0}", "average_repeats=true"]
+    words = [word for option in options for word in ("--pilot-option", option)]
+    assert given("--pilot-table", "t.tsv", *words)["pilot_table"] == bw.envs.Scores(
+        path="t.tsv", score_column="judge", quote="", grades={"C": 1, "I": 0}, average_repeats=True
+    )
+
+
 def test_counts_are_gathered_by_source(given):
     counts = [word for text in ("a=1/2", "b=0/1", "a=3/4", "b=0/0") for word in ("--pilot", text)]
     assert given(*counts)["pilot"] == {"a": [(1, 2), (3, 4)], "b": [(0, 1), (0, 0)]}
@@ -101,6 +109,10 @@ def test_counts_are_gathered_by_source(given):
         ("--prices 1;2", "should be numbers"),
         ("--delay 2.5", "delay = 2.5"),
         ("--pilot a=1/2 --pilot 1/2", "name the source of every count"),
+        ("--pilot-option quote=", "--pilot-table"),
+        ("--pilot-table t.csv --pilot-option human", "should be KEY=VALUE"),
+        ("--pilot-table t.csv --pilot-option grade=1", "did you mean 'grades'"),
+        ("--pilot-table t.csv --pilot-option average_repeats=yes", "average_repeats = 'yes'"),
         ("--labels absent.toml", "cannot read"),
         ("--labels other.toml", "no [labels] table"),
     ],
