@@ -32,6 +32,9 @@ NonNegative = Annotated[float, Ge(0)]
 Probability = Annotated[float, Interval(ge=0, le=1)]
 Count = Annotated[int, Interval(ge=0, le=MAX_HORIZON)]
 
+# No field, but a policy holds it while it learns, and must keep it through a jitted `update`.
+_FEEDBACK = "_feedback"
+
 
 def static(default: Any = dataclasses.MISSING) -> Any:
     """Mark a field as part of the compiled program, such as a number that sets a shape.
@@ -93,12 +96,15 @@ def _traced_and_static(cls: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 def _flatten(component: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     traced, fixed = _traced_and_static(component.__class__)
+    if _FEEDBACK in vars(component):
+        traced = (*traced, _FEEDBACK)
     children = [(jax.tree_util.GetAttrKey(name), getattr(component, name)) for name in traced]
     return children, tuple(getattr(component, name) for name in fixed)
 
 
 def _unflatten(cls: Any, fixed_values: tuple[Any, ...], children: Any) -> Any:
     traced, fixed = _traced_and_static(cls)
+    traced = (*traced, _FEEDBACK)[: len(children)]
     component = object.__new__(cls)
     vars(component).update(zip((*traced, *fixed), (*children, *fixed_values), strict=True))
     return component

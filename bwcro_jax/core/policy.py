@@ -1,20 +1,21 @@
 """What a policy must provide."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
-from typing import Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
+import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core.component import Component
+from bwcro_jax.core.component import Component, with_fields
 from bwcro_jax.core.hooks import Committing, Preparing, State, Wrappable
 from bwcro_jax.core.labels import Feedback
 from bwcro_jax.core.problem import Obs, Problem
+from bwcro_jax.errors import InputError
 
 __all__ = ["Obs", "Policy", "Problem", "State"]
-
-# Each method, and those that are written for one version of it.
-_DEPENDENTS = {"step": ("committed", "steady"), "update": ("learn",)}
 
 
 class Policy(Component, Preparing, Committing[State], Wrappable[State], Generic[State]):
@@ -34,6 +35,10 @@ class Policy(Component, Preparing, Committing[State], Wrappable[State], Generic[
     50.0
     """
 
+    # `learn` calls `update` on a copy that holds the whole label here. So a built-in `update` has
+    # its source, item and context, even when it is reached through a subclass's.
+    _feedback: ClassVar[Feedback | None] = None
+
     def init(self, problem: Problem) -> State:
         """The state before the first step: any pytree of arrays."""
         raise NotImplementedError(f"{type(self).__name__} must define init")
@@ -48,21 +53,92 @@ class Policy(Component, Preparing, Committing[State], Wrappable[State], Generic[
 
     def update(self, state: State, action: Array, reward: Array) -> State:
         """Learn from a reward. It is called once for each label that arrives."""
-        raise NotImplementedError(f"{type(self).__name__} must define update or learn")
+        if self._feedback is None or not _below_own_learn(self):
+            raise NotImplementedError(f"{type(self).__name__} must define update or learn")
+        return type(self).learn(self, state, self._label(action, reward))
 
     def learn(self, state: State, feedback: Feedback) -> State:
         """Define this in place of `update` to be told a label's context, source and age too."""
-        return self.update(state, feedback.action, feedback.reward)
+        # A `step` and an `update` of the user's share a state that only they understand.
+        if not (is_newer(self, "step") and is_newer(self, "update")):
+            state = self._credited(state, feedback)
+        return with_fields(self, _feedback=feedback).update(state, feedback.action, feedback.reward)
+
+    def _credited(self, state: State, feedback: Feedback) -> State:
+        """The state as if the label were the last step's, for an `update` that reads it so."""
+        return state
+
+    def _label(self, action: Array, reward: Array) -> Feedback:
+        """The label that is being learnt, as a subclass's `update` has passed it on."""
+        if self._feedback is None:
+            raise InputError(f"{type(self).__name__} needs a label's context: call its `learn`")
+        return self._feedback._replace(action=action, reward=reward)
 
     def metrics(self, state: State) -> Mapping[str, ArrayLike]:
         """Numbers or arrays, by name, that become per-trial variables of the result."""
         return {}
 
     def __init_subclass__(cls) -> None:
+        """Withdraw the promises that were made about another `step`."""
         super().__init_subclass__()
         own = [owner for owner in cls.__mro__ if owner not in Policy.__mro__]
-        for method, dependents in _DEPENDENTS.items():
-            versions = [position for position, owner in enumerate(own) if method in vars(owner)]
-            for name in dependents if len(versions) > 1 else ():
-                if not any(name in vars(owner) for owner in own[: versions[1]]):
-                    setattr(cls, name, getattr(Policy, name))
+        steps = [position for position, owner in enumerate(own) if "step" in vars(owner)]
+        for name in ("committed", "steady") if len(steps) > 1 else ():
+            if not any(name in vars(owner) for owner in own[: steps[1]]):
+                setattr(cls, name, getattr(Policy, name))
+
+    if not TYPE_CHECKING:  # mypy would allow any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            # A user's `learn` hides the one above, and may never call a subclass's `update`.
+            if name == "learn" and _below_own_learn(self):
+                return functools.partial(_learn_through_update, self)
+            return object.__getattribute__(self, name)
+
+
+def definers(policy: Policy[State], method: str) -> list[type]:
+    """The classes that define a method, from the one whose version is used."""
+    return [owner for owner in type(policy).__mro__ if method in vars(owner)]
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("bwcro_jax.")
+
+
+def is_newer(policy: Policy[State], method: str) -> bool:
+    """Whether a method is a user's, from a class that inherits its `learn`."""
+    owner, order = definers(policy, method)[0], type(policy).__mro__
+    return not is_built_in(owner) and order.index(owner) < order.index(definers(policy, "learn")[0])
+
+
+def _below_own_learn(policy: Policy[State]) -> bool:
+    return type(policy).learn is not Policy.learn and is_newer(policy, "update")
+
+
+def calls_update(policy: Policy[State], state: State, feedback: Feedback) -> bool:
+    """Whether the `learn` that a policy inherits calls `update`."""
+    called = []
+
+    def update(*arguments: Any, **keywords: Any) -> State:
+        called.append(True)
+        return type(policy).update(policy, *arguments, **keywords)
+
+    # A newer `step` may have a state that the `learn` was not written for.
+    with contextlib.suppress(Exception) if is_newer(policy, "step") else contextlib.nullcontext():
+        jax.eval_shape(
+            lambda: type(policy).learn(with_fields(policy, update=update), state, feedback)
+        )
+    return bool(called)
+
+
+def _learn_through_update(policy: Policy[State], state: State, feedback: Feedback) -> State:
+    if calls_update(policy, state, feedback):
+        return type(policy).learn(policy, state, feedback)
+    updates, parent = definers(policy, "update"), definers(policy, "learn")[0]
+    inherited = next(owner for owner in updates if owner in parent.__mro__ or owner is Policy)
+    if inherited not in (parent, Policy):  # `super().update` would skip the parent's `learn`
+        raise InputError(
+            f"{parent.__name__}.learn does not reach `update`, so {updates[0].__name__}.update "
+            "would be ignored; override `learn` in its place"
+        )
+    return with_fields(policy, _feedback=feedback).update(state, feedback.action, feedback.reward)

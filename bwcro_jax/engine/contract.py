@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import InputError, Obs, Policy, Pull, State
+from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, Pull, State
 from bwcro_jax.core.component import Component, overriding, parts, with_fields
 from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.job import Precision, cast_setting, numerics
+from bwcro_jax.engine.purchases import credits_late_labels
 from bwcro_jax.engine.setting import Setting, as_arrays
 from bwcro_jax.engine.sizing import Size
 from bwcro_jax.engine.step import Trial, begin, blank_feedback, observe
@@ -99,7 +100,8 @@ def _check_step(policy: Policy[State], state: State, key: Array, obs: Obs, late:
         return calls.decide(policy, state, key, with_fields(obs, contexts=contexts))
 
     exposed = late and obs.problem.dim and decision.wanted is not False
-    if exposed and (name := _without_learn(policy)) and depends_on(decided, obs.contexts):
+    told = with_fields(obs.problem, key=key), blank_feedback(obs.problem)
+    if exposed and depends_on(decided, obs.contexts) and (name := _without_learn(policy, *told)):
         raise InputError(
             f"labels arrive late, and {name}.update is not told which context a reward belongs to; "
             "define `learn(self, state, feedback)`, and use `feedback.context`"
@@ -116,11 +118,12 @@ def check_calls(policy: Policy[State], state: State, key: Array, obs: Obs, late:
     _check_same(method, "state", state, learnt)
 
 
-def _without_learn(part: Component) -> str | None:
-    """The name of a policy here that has only `update`."""
-    if isinstance(part, Policy) and type(part).learn is Policy.learn:
+def _without_learn(part: Component, problem: Problem, label: Feedback) -> str | None:
+    """The name of a policy here whose `update` is not given a late label's context."""
+    if isinstance(part, Policy) and not credits_late_labels(part, problem, label):
         return type(part).__name__
-    return next(filter(None, map(_without_learn, parts(part).values())), None)
+    names = (_without_learn(inner, problem, label) for inner in parts(part).values())
+    return next(filter(None, names), None)
 
 
 def _check_metrics(metrics: object) -> None:

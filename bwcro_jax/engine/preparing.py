@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import warnings
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 
 from bwcro_jax.core import Env, InputError, Labels, Policy
 from bwcro_jax.core.component import parts, with_fields
+from bwcro_jax.core.policy import definers, is_built_in
 from bwcro_jax.engine.setting import Mechanics, Pairing, Setting, as_arrays
 from bwcro_jax.errors import naming
 
@@ -23,9 +25,22 @@ def prepared(setting: Setting) -> Setting:
     def prepare(policy: Any) -> Policy[Any]:
         inner = {name: prepare(part) for name, part in parts(policy).items()}
         whole = with_fields(policy, **inner) if inner else policy
-        return whole.study(setting.env.examples).prepare(problem, setting.cost, setting.horizon)
+        ready = whole.study(setting.env.examples).prepare(problem, setting.cost, setting.horizon)
+        if is_built_in(type(ready)) and not is_built_in(type(policy)):
+            _warn_of_unused_methods(policy)
+        return ready
 
     return setting._replace(policy=prepare(setting.policy))
+
+
+def _warn_of_unused_methods(policy: Policy[Any]) -> None:
+    methods = ("init", "step", "update", "learn")
+    if own := [name for name in methods if not is_built_in(definers(policy, name)[0])]:
+        warnings.warn(
+            f"{type(policy).__name__} is solved or fitted in advance, and the outcome runs in its "
+            f"place, so nothing calls its {' or '.join(own)}; wrap it as another policy's `base`",
+            stacklevel=1,
+        )
 
 
 def traceable_setting(

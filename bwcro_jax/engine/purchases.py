@@ -1,14 +1,19 @@
 """A label's way from the step that asks for it to the policy that learns from it."""
 
-from typing import Generic, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import Feedback, State
+from bwcro_jax.core import Feedback, Policy, Problem, State
+from bwcro_jax.core.policy import calls_update, definers, is_built_in, is_newer
 from bwcro_jax.engine import calls, vendor
 from bwcro_jax.engine.queues import Calendar, Line, Parcel, Queue, empty_queue
 from bwcro_jax.engine.setting import Setting, as_arrays
+from bwcro_jax.engine.watch import depends_on
 
 
 class Account(NamedTuple):
@@ -107,3 +112,34 @@ def purchase(
         delay = vendor.delay_of(labels, truth.source, key, (queue.sent, 0) if in_orders else place)
         queue, learner = queue.turned(t, parcel, delay, receive, learner, in_orders)
     return Account(learner.outstanding, queue), learner, fee, Receipt(label, lost, delay)
+
+
+def credits_late_labels(policy: Policy[State], problem: Problem, label: Feedback) -> bool:
+    """Whether it takes a label's context from the label, and not from what the last step kept."""
+    if not is_newer(policy, "update"):
+        return True
+    author, own_step = definers(policy, "learn")[0], is_newer(policy, "step")
+    if own_step and (author is Policy or "update" in vars(author)):
+        return False
+    state, _ = calls.first_state(policy, problem)
+    parent: Any = policy
+    if author is Policy:
+        parent = object.__new__(next(filter(is_built_in, type(policy).__mro__)))
+        vars(parent).update(vars(policy))
+    elif calls_update(policy, state, label):
+        return True
+    inherited = functools.partial(type(parent).learn, parent)
+    return not own_step and _reads(policy.learn, state, label) == _reads(inherited, state, label)
+
+
+def _reads(learn: Callable[[State, Feedback], State], state: State, label: Feedback) -> list[bool]:
+    """Whether the new state depends on each array of the old one, and on the label's context."""
+    leaves, structure = jax.tree.flatten((state, label.context))
+    traced_once = jax.jit(lambda state, context: learn(state, label._replace(context=context)))
+
+    def learnt(position: int, leaf: Array) -> object:
+        return traced_once(
+            *structure.unflatten([*leaves[:position], leaf, *leaves[position + 1 :]])
+        )
+
+    return [depends_on(functools.partial(learnt, at), leaf) for at, leaf in enumerate(leaves)]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import Feedback, Obs, Problem
+from bwcro_jax.core import Obs, Problem
 from bwcro_jax.policies.classifiers.classifier import Classifier, Model, features
 from bwcro_jax.policies.classifiers.evidence import Forecast, forecast, terms_of
 from bwcro_jax.policies.classifiers.fit import Belief
@@ -96,8 +96,8 @@ class LogisticVoI(Classifier[VoIState]):
         label = buy if len(terms.lost) == 1 else jnp.where(buy, source + 1, 0)
         return VoIState(model, stakes, state.repeats.add(row), pace), action, label
 
-    def learn(self, state: VoIState, feedback: Feedback) -> VoIState:
-        return state._replace(model=state.model.learn(feedback))
+    def update(self, state: VoIState, action: Array, reward: Array) -> VoIState:
+        return state._replace(model=state.model.learn(self._label(action, reward)))
 
     def greedy(self, state: VoIState, obs: Obs) -> Array:
         return obs.argmax(state.model.values(obs))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import Feedback, Obs, Probability, Problem
+from bwcro_jax.core import Obs, Probability, Problem
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.classifiers.classifier import Classifier, Model, features
 from bwcro_jax.policies.classifiers.softmax import TINY
@@ -64,7 +64,8 @@ class Margin(Classifier[MarginState]):
         unsure = margin_of(chances, payoffs, jnp.argmax(chances @ payoffs)) < self.threshold
         return state._replace(model=model), answer, seeding | unsure
 
-    def learn(self, state: MarginState, feedback: Feedback) -> MarginState:
+    def update(self, state: MarginState, action: Array, reward: Array) -> MarginState:
+        feedback = self._label(action, reward)
         evidence = state.model.reader.evidence(feedback)
         likeliest = evidence == jnp.max(evidence)
         if feedback.rewards is None:  # "wrong" names no class, unless there are two

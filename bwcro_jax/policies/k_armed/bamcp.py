@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from annotated_types import Interval
 from jax import Array, lax
 
-from bwcro_jax.core import Feedback, InputError, Obs, Policy, Positive, Problem, static
+from bwcro_jax.core import InputError, Obs, Policy, Positive, Problem, static
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.numerics.beta import Beta, beta_draws
@@ -77,9 +77,6 @@ class BAMCP(Policy[SearchState]):
 
     def update(self, state: SearchState, action: Array, reward: Array) -> SearchState:
         return SearchState(state.belief.add(action, reward), jnp.int32(0))
-
-    def learn(self, state: SearchState, feedback: Feedback) -> SearchState:
-        return self.update(state, feedback.action, feedback.reward)
 
     def greedy(self, state: SearchState, obs: Obs) -> Array:
         return obs.argmax(-state.belief.misses)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import Feedback, Obs, Policy, Problem
+from bwcro_jax.core import Obs, Policy, Problem
 from bwcro_jax.policies import first_source, needs
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 
@@ -20,10 +20,6 @@ class ArmPolicy(Policy[ArmStats]):
 
     def update(self, state: ArmStats, action: Array, reward: Array) -> ArmStats:
         return state.add(action, reward)
-
-    def learn(self, state: ArmStats, feedback: Feedback) -> ArmStats:
-        # Defining it tells the engine that a late label is safe, even where there are contexts.
-        return self.update(state, feedback.action, feedback.reward)
 
     def greedy(self, state: ArmStats, obs: Obs) -> Array:
         # An arm never labelled is played only if no arm has been.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import Feedback, InputError, Labels, Obs, Policy, Problem
+from bwcro_jax.core import InputError, Labels, Obs, Policy, Problem
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
@@ -156,9 +156,6 @@ class Solved(Policy[Walk]):
     def update(self, state: Walk, action: Array, reward: Array) -> Walk:
         node = jnp.asarray(self.successors)[2 * state.node + (reward > 0.5).astype(jnp.uint32)]
         return Walk(state.stats.add(action, reward), node.astype(jnp.uint32))
-
-    def learn(self, state: Walk, feedback: Feedback) -> Walk:
-        return self.update(state, feedback.action, feedback.reward)
 
     def committed(self, state: Walk, obs: Obs) -> bool:
         return True

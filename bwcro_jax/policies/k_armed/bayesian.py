@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import Feedback, Finite, InputError, NonNegative, Obs, Positive, Problem
+from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Problem
 from bwcro_jax.policies.k_armed.base import ArmPolicy
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 from bwcro_jax.policies.numerics.pooling import pooled_rates
@@ -89,10 +89,8 @@ class BayesianPolicy(ArmPolicy):
         )
 
     def update(self, state: ArmStats, action: Array, reward: Array) -> ArmStats:
-        return _added(state, jnp.int32(1), action, reward)
-
-    def learn(self, state: ArmStats, feedback: Feedback) -> ArmStats:
-        return _added(state, feedback.source, feedback.action, feedback.reward)
+        source = jnp.int32(1) if self._feedback is None else self._feedback.source
+        return _added(state, source, action, reward)
 
     def beliefs(self, state: ArmStats, problem: Problem) -> Beliefs:
         """An arm with no evidence at all, as under a flat prior, has a mean of −∞."""

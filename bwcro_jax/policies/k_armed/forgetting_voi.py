@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import (
-    Feedback,
     Finite,
     InputError,
     NonNegative,
@@ -100,10 +99,6 @@ class ForgettingVoI(Policy[Tracker]):
 
     def update(self, state: Tracker, action: Array, reward: Array) -> Tracker:
         return state.add(action, reward)
-
-    def learn(self, state: Tracker, feedback: Feedback) -> Tracker:
-        # Defining it tells the engine that a late label is safe, even where there are contexts.
-        return self.update(state, feedback.action, feedback.reward)
 
     def greedy(self, state: Tracker, obs: Obs) -> Array:
         # All the means fade alike, which keeps their order.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import Feedback, InputError, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.core import InputError, NonNegative, Obs, Policy, Positive, Problem
 from bwcro_jax.policies import first_source, needs
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.k_armed.label_value import FITTED
@@ -57,11 +57,9 @@ class PairedVoI(Policy[Ratings]):
         pairs = PairStats.empty(problem.items, problem.arms) if problem.items else None
         return Ratings(Moments.empty(problem.arms), pairs)
 
-    def learn(self, state: Ratings, feedback: Feedback) -> Ratings:
-        return _with_rating(state, feedback.action, feedback.reward, feedback.item)
-
     def update(self, state: Ratings, action: Array, reward: Array) -> Ratings:
-        return _with_rating(state, action, reward, None)
+        item = None if self._feedback is None else self._feedback.item
+        return _with_rating(state, action, reward, item)
 
     def standing(self, state: Ratings, obs: Obs) -> Standing:
         dispersion, pooled = dispersions(state.arms, obs.problem)

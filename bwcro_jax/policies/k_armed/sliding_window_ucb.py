@@ -7,7 +7,7 @@ from annotated_types import Interval
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import Feedback, NonNegative, Obs, Policy, Problem, static
+from bwcro_jax.core import NonNegative, Obs, Policy, Problem, static
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.k_armed.hoeffding import squared_range
@@ -66,10 +66,6 @@ class SlidingWindowUCB(Policy[Window]):
             counts,
             jnp.where(counts > 0, state.totals + change, 0),
         )
-
-    def learn(self, state: Window, feedback: Feedback) -> Window:
-        # Defining it tells the engine that a late label is safe, even where there are contexts.
-        return self.update(state, feedback.action, feedback.reward)
 
     def greedy(self, state: Window, obs: Obs) -> Array:
         if obs.problem.rewards == "real":

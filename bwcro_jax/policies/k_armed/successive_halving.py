@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bwcro_jax.core import Count, Feedback, Obs, Policy, Problem
+from bwcro_jax.core import Count, Obs, Policy, Problem
 from bwcro_jax.policies import first_source, needs
 from bwcro_jax.policies.numerics.arm_stats import ArmStats
 from bwcro_jax.policies.numerics.roots import cube_root
@@ -48,9 +48,6 @@ class SuccessiveHalving(Policy[Race]):
 
     def update(self, state: Race, action: Array, reward: Array) -> Race:
         return state._replace(stats=state.stats.add(action, reward))
-
-    def learn(self, state: Race, feedback: Feedback) -> Race:
-        return self.update(state, feedback.action, feedback.reward)
 
     def step(self, state: Race, key: Array, obs: Obs) -> tuple[Race, Array, Array]:
         is_over = ~_owed(state.field).any() & ~(obs.outstanding > 0).any()

@@ -60,9 +60,8 @@ class RidgePolicy(LinearPolicy[Ridge]):
     def update(self, state: Ridge, action: Array, reward: Array) -> Ridge:
         return state.add(reward)
 
-    def learn(self, state: Ridge, feedback: Feedback) -> Ridge:
-        credited = state._replace(played=feedback.context)
-        return self.update(credited, feedback.action, feedback.reward)
+    def _credited(self, state: Ridge, feedback: Feedback) -> Ridge:
+        return state._replace(played=feedback.context)
 
     def greedy(self, state: Ridge, obs: Obs) -> Array:
         return state.greedy(obs)

@@ -129,9 +129,8 @@ class LinearDMR(OptimisticPolicy[DMRState]):
             )
         return DMRState(ridge, width, warm_up)
 
-    def learn(self, state: DMRState, feedback: Feedback) -> DMRState:
-        credited = state._replace(ridge=state.ridge._replace(played=feedback.context))
-        return self.update(credited, feedback.action, feedback.reward)
+    def _credited(self, state: DMRState, feedback: Feedback) -> DMRState:
+        return state._replace(ridge=state.ridge._replace(played=feedback.context))
 
     def greedy(self, state: DMRState, obs: Obs) -> Array:
         return state.ridge.greedy(obs)

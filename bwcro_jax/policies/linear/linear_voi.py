@@ -122,12 +122,12 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         noise = state.noise.add(ridge, reward) if self.noise == "learned" else state.noise
         return state._replace(ridge=ridge.add(reward), noise=noise)
 
-    def learn(self, state: VoIState, feedback: Feedback) -> VoIState:
+    def _credited(self, state: VoIState, feedback: Feedback) -> VoIState:
         credited = state._replace(ridge=state.ridge._replace(played=feedback.context))
         if state.pipeline is not None:
             source = (feedback.source - 1).astype(jnp.uint32)
             credited = credited._replace(pipeline=state.pipeline._replace(credited=source))
-        return self.update(credited, feedback.action, feedback.reward)
+        return credited
 
     def greedy(self, state: VoIState, obs: Obs) -> Array:
         return state.ridge.greedy(obs)

@@ -80,9 +80,8 @@ class Logistic(Policy[Fit]):
             optimiser=optimiser,
         )
 
-    def learn(self, state: Fit, feedback: Feedback) -> Fit:
-        credited = state._replace(played=jnp.append(feedback.context, state.played[-1]))
-        return self.update(credited, feedback.action, feedback.reward)
+    def _credited(self, state: Fit, feedback: Feedback) -> Fit:
+        return state._replace(played=jnp.append(feedback.context, state.played[-1]))
 
     def greedy(self, state: Fit, obs: Obs) -> Array:
         return obs.argmax(obs.contexts @ state.weights[:-1])

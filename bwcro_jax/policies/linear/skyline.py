@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import Examples, Feedback, InputError, Obs, Policy, Positive, Problem
+from bwcro_jax.core import Examples, InputError, Obs, Policy, Positive, Problem
 from bwcro_jax.policies import needs
 
 NoState = tuple[()]
@@ -23,9 +23,6 @@ class Fitted(Policy[NoState]):
         return state, self.greedy(state, obs), False
 
     def update(self, state: NoState, action: Array, reward: Array) -> NoState:
-        return state
-
-    def learn(self, state: NoState, feedback: Feedback) -> NoState:
         return state
 
     def greedy(self, state: NoState, obs: Obs) -> Array:

@@ -8,7 +8,7 @@ from annotated_types import Interval
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import Feedback, InputError, Obs, Problem
+from bwcro_jax.core import InputError, Obs, Problem
 from bwcro_jax.core.component import overriding
 from bwcro_jax.limits import MAX_HORIZON
 from bwcro_jax.policies.wrappers.base import Inner, Wrapper
@@ -47,10 +47,7 @@ class Doubling(Wrapper[Inner, Inner], Generic[Inner]):
         return self.base.step(state, key, self.told(obs))
 
     def update(self, state: Inner, action: Array, reward: Array) -> Inner:
-        return self.base.update(state, action, reward)
-
-    def learn(self, state: Inner, feedback: Feedback) -> Inner:
-        return self.base.learn(state, feedback)
+        return self._pass_on(state, action, reward)
 
     def committed(self, state: Inner, obs: Obs) -> ArrayLike:
         return self.base.committed(state, self.told(obs))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from annotated_types import Interval
 from jax import Array
 
-from bwcro_jax.core import Count, Feedback, Obs, Problem
+from bwcro_jax.core import Count, Obs, Problem
 from bwcro_jax.limits import MAX_HORIZON
 from bwcro_jax.policies.wrappers.base import Inner, Wrapper
 
@@ -40,10 +40,7 @@ class FixedRate(Wrapper[Inner, Inner], Generic[Inner]):
         return state, action, jnp.where(due, jnp.maximum(wanted, 1), 0)
 
     def update(self, state: Inner, action: Array, reward: Array) -> Inner:
-        return self.base.update(state, action, reward)
-
-    def learn(self, state: Inner, feedback: Feedback) -> Inner:
-        return self.base.learn(state, feedback)
+        return self._pass_on(state, action, reward)
 
     @property
     def steady(self) -> bool:

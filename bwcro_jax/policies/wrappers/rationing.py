@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from bwcro_jax.core import Feedback, Obs, Problem
+from bwcro_jax.core import Obs, Problem
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.wrappers.base import Inner, Wrapper
 
@@ -56,10 +56,7 @@ class Rationing(Wrapper[Counted[Inner], Inner], Generic[Inner]):
         return state._replace(base=base), action, jnp.asarray(label)
 
     def update(self, state: Counted[Inner], action: Array, reward: Array) -> Counted[Inner]:
-        return Counted(self.base.update(state.base, action, reward), state.labels + 1, state.paid)
-
-    def learn(self, state: Counted[Inner], feedback: Feedback) -> Counted[Inner]:
-        return Counted(self.base.learn(state.base, feedback), state.labels + 1, state.paid)
+        return Counted(self._pass_on(state.base, action, reward), state.labels + 1, state.paid)
 
 
 def can_order(obs: Obs) -> Array | bool:
