@@ -38,7 +38,8 @@ def rollout(
     """Run one trial in plain JAX, so that it works under your own `jit`, `vmap` and `grad`.
 
     `jax.random.key(i)` gives trial i of a sweep with seed 0. `horizon` must be a Python integer.
-    The regret is NaN where a sweep would raise an error, or the true means are not known.
+    The regret is NaN where a sweep would raise an error, or the true means are not known. So is the
+    reward, if a traced number of `labels` is one that a sweep would refuse.
 
     >>> import jax, bwcro_jax as bw
     >>> def regret(key):
@@ -47,7 +48,7 @@ def rollout(
     >>> jax.jit(jax.vmap(regret))(jax.random.split(jax.random.key(0), 8)).shape
     (8,)
     """
-    setting = traceable_setting(policy, env, cost, horizon, labels, pairing)
+    setting, valid = traceable_setting(policy, env, cost, horizon, labels, pairing)
 
     def one_step(trial: Trial, t: Array) -> tuple[Trial, Outcome]:
         return step(setting, trial, t)
@@ -57,5 +58,6 @@ def rollout(
 
     gap, mean = (jnp.sum(values, where=steps.counted) for values in (steps.gap, steps.mean))
     gap = jnp.where(last.spoilt | (not setting.env.knows_means), jnp.nan, gap)
+    gap, mean = (jnp.where(valid, total, jnp.nan) for total in (gap, mean))
     spent, bought = setting.cost * jnp.sum(steps.fee), jnp.sum(steps.source > 0)
     return Rollout(gap + spent, bought, gap, mean - spent, spent, last.state, steps)

@@ -1,21 +1,18 @@
-"""The one validator: a table against a dataclass, and each value against its annotation."""
+"""Checks a table against a dataclass, and turns its lists into axes."""
 
 import dataclasses
-import functools
-import math
-import os
-import reprlib
-import types
 import typing
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import jax
 import numpy as np
-import pydantic
 
-from bwcro_jax.errors import InputError, unknown
-from bwcro_jax.limits import MAX_GRID_CELLS, MAX_MAGNITUDE
+from bwcro_jax.core.component import Component, is_static
+from bwcro_jax.core.validation import alternatives as alternatives
+from bwcro_jax.core.validation import annotations_of, check_float32, to_python, validated
+from bwcro_jax.core.validation import checked_scalar as checked_scalar
+from bwcro_jax.errors import InputError, naming, unknown
 
 Scalar = int | float | bool | str
 Field = dataclasses.Field[object]
@@ -32,16 +29,6 @@ class Axis:
     static: bool = False
 
 
-def alternatives(annotation: object) -> list[object]:
-    """The members of a union, without their constraints."""
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is Annotated:
-        return alternatives(arguments[0])
-    if origin in (typing.Union, types.UnionType):
-        return [member for argument in arguments for member in alternatives(argument)]
-    return [annotation]
-
-
 def _is_scalar(member: object) -> bool:
     return member in _SCALARS or typing.get_origin(member) is Literal
 
@@ -53,71 +40,18 @@ def _is_plain(member: object) -> bool:
     return _is_scalar(member)
 
 
-def _to_python(value: object) -> object:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, list | tuple | range):
-        if len(value) > MAX_GRID_CELLS:
-            raise InputError(f"a list of {len(value):,} is past the limit of {MAX_GRID_CELLS:,}")
-        return [_to_python(item) for item in value]
-    # Arrays, NumPy scalars, pandas columns and xarray coordinates.
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
-
-
-@functools.cache
-def _adapter(annotation: Any) -> pydantic.TypeAdapter[object]:
-    return pydantic.TypeAdapter(annotation, config={"strict": True, "allow_inf_nan": False})
-
-
-def _validated(key: str, value: object, annotation: Hashable) -> Any:
-    members = alternatives(annotation)
-    if isinstance(value, float) and value.is_integer() and int in members and float not in members:
-        value = int(value)  # horizon = 1e6
-    for number in value if isinstance(value, list) else [value]:
-        if isinstance(number, float | int) and MAX_MAGNITUDE < abs(number) < math.inf:
-            raise InputError(
-                f"{key} = {reprlib.repr(number)} is past the limit of {MAX_MAGNITUDE:g}"
-            )
-    try:
-        return _adapter(annotation).validate_python(value)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-    choices = [c for m in members if typing.get_origin(m) is Literal for c in typing.get_args(m)]
-    if choices and isinstance(value, str):
-        raise InputError(unknown(key, value, choices))
-    position = "".join(f"[{part}]" for part in problem["loc"] if isinstance(part, int))
-    rule = problem["msg"].removeprefix("Input ").removeprefix("Value ")
-    rule = rule.replace(" after validation", "")
-    for bound, words in (("ge", "at least"), ("le", "at most")):
-        if bound in problem.get("ctx", {}):
-            rule = f"should be {words} {problem['ctx'][bound]:,.10g}"
-    quoted = isinstance(problem["input"], str) and str not in members
-    hint = ", without quotes" if quoted else ""
-    raise InputError(f"{key}{position} = {reprlib.repr(problem['input'])}: {rule}{hint}")
-
-
-def checked_scalar(key: str, value: object, annotation: Hashable) -> Any:
-    """The value in its annotated type. A list is refused."""
-    return _validated(key, _to_python(value), annotation)
-
-
 def checked(key: str, value: object, annotation: Hashable, *, static: bool = False) -> object:
     """The value in its annotated type, or an `Axis` if it lists values for a scalar."""
     members = alternatives(annotation)
     if not all(map(_is_plain, members)):
         return value if static else _as_leaves(key, value)
-    value = _to_python(value)
+    value = to_python(value)
     if isinstance(value, list) and all(map(_is_scalar, members)):
-        return _axis(key, [_validated(key, item, annotation) for item in value], static)
-    value = _validated(key, value, annotation)
+        return _axis(key, [validated(key, item, annotation) for item in value], static)
+    value = validated(key, value, annotation)
     if not isinstance(value, list):
         return value
     return tuple(value) if static else _as_leaves(key, value)
-
-
-@functools.cache
-def _annotations(cls: type) -> dict[str, Hashable]:
-    return typing.get_type_hints(cls, include_extras=True)
 
 
 def default_of(field: Field) -> object:
@@ -138,7 +72,25 @@ def checked_fields(
     for key, value in values.items():
         if value is dataclasses.MISSING:
             raise InputError(f"the key {key!r} is missing{fields[key].metadata.get('hint', '')}")
-    return {key: check(fields[key], values[key], _annotations(cls)[key]) for key in fields}
+    values = {key: check(fields[key], values[key], annotations_of(cls)[key]) for key in fields}
+    if values.get("precision") == "float32":
+        check_rounding(values)
+    return values
+
+
+def check_rounding(named: Mapping[str, object]) -> None:
+    """Refuse a number, in any of these components, that float32 would take out of its range."""
+    for name, given in named.items():
+        with naming(name):
+            if isinstance(given, Mapping):
+                check_rounding(given)
+            elif isinstance(given, Component):
+                traced = [field.name for field in dataclasses.fields(given) if not is_static(field)]
+                for key in traced:
+                    value = getattr(given, key)
+                    for number in value.values if isinstance(value, Axis) else [value]:
+                        check_float32(key, number, annotations_of(type(given))[key])
+                check_rounding({key: getattr(given, key) for key in traced})
 
 
 def _axis(key: str, values: list[Scalar], static: bool) -> Axis:

@@ -74,3 +74,65 @@ def test_a_policy_is_refused_where_a_sweep_would_refuse_it():
     keys = {"horizon": 9, "cost": 1, "labels": bw.Labels(rounds=2)}
     with pytest.raises(bw.InputError, match="rounds"):
         bw.rollout(bw.policies.UCB(), bw.envs.TwoArmed(gap=0.1), KEYS[0], **keys)
+
+
+def under(labels, policy=bw.policies.UCB(), env=bw.envs.TwoArmed(gap=0.3)):  # noqa: B008
+    return bw.rollout(policy, env, KEYS[1], horizon=40, cost=0.1, labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("env", "error", "misfit"),
+    [
+        (bw.envs.TwoArmed(gap=0.3), "flip", "noise_var"),
+        pytest.param(bw.envs.Gaussian(means=[0, 0.3]), "noise_var", "flip", marks=pytest.mark.slow),
+    ],
+)
+def test_labels_may_be_traced_and_those_that_a_sweep_refuses_give_nan(env, error, misfit):
+    good = [bw.Labels(delay=2), bw.Labels(delay=9, **{error: 0.4})]
+    bad = [bw.Labels(delay=-5), bw.Labels(lost=7.0), bw.Labels(**{misfit: 0.1})]
+    stacked = jax.tree.map(lambda *values: jnp.array(values), *good, *bad)
+    found = jax.jit(jax.vmap(lambda labels: under(labels, env=env)))(stacked)
+    swept = bw.run(
+        env=env,
+        policies="ucb",
+        horizon=40,
+        cost=0.1,
+        trials=2,
+        labels={"delay": [2, 9], error: [0, 0.4]},
+    )
+    expected = np.diag(swept.regret.sel(trial=1, policy="ucb"))
+    assert expected[0] != expected[1]
+    np.testing.assert_allclose(found.regret[:2], expected, rtol=1e-5)
+    assert np.isnan(found.regret[2:]).all() and np.isnan(found.reward[2:]).all()
+
+
+def test_regret_has_a_gradient_in_the_prices_of_traced_labels():
+    labels = bw.Labels(delay=2, sources={"only": bw.Source(price=3.0)})
+    slopes = jax.jit(jax.grad(lambda labels: under(labels).regret, allow_int=True))(labels)
+    assert slopes.sources["only"].price == pytest.approx(40 * 0.1)
+
+
+def test_a_traced_key_is_not_held_against_a_policy_that_cannot_use_it():
+    searching = bw.policies.BAMCP(simulations=10, depth=2)
+    assert jax.eval_shape(under, bw.Labels(lost=0.1), searching).regret.shape == ()
+    with pytest.raises(bw.InputError, match="cannot be traced"):
+        jax.eval_shape(lambda labels: under(labels, bw.policies.BayesOptimal()), bw.Labels())
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"delay": -5, "lost": 7}, "labels: delay = -5: should be at least 0"),
+        ({"lost": 7}, "labels: lost = 7: should be less than 1"),
+        ({"delay_law": "normal"}, "unknown delay_law"),
+        ({"sources": {"crowd": {"prices": [1, -1]}}}, r"sources.crowd: prices\[1\] = -1"),
+        ({"sources": {"crowd": {"flop": 0.1}}}, "did you mean 'flip'"),
+        ({"noise_var": 0.1}, "noise_var is for real-valued labels"),
+        ({"flip": 0.4999999999}, "less than 0.5 once rounded to float32"),
+    ],
+)
+def test_labels_are_refused_as_a_sweep_refuses_them(keys, message):
+    with pytest.raises(bw.InputError, match=message):
+        under(bw.Labels(**keys))
+    with pytest.raises(bw.InputError, match=message):
+        bw.run(env=bw.envs.TwoArmed(gap=0.3), policies="ucb", horizon=9, cost=1, labels=keys)

@@ -3,7 +3,9 @@
 import json
 import tomllib
 from pathlib import Path
+from typing import Annotated
 
+import annotated_types
 import jax
 import pytest
 
@@ -87,3 +89,25 @@ def test_an_axis_of_the_labels_yields_its_name_to_the_environments():
 def test_a_description_survives_a_round_trip_and_leaves_out_the_engine():
     described = describe_spec(spec_with(**tomllib.loads(TEXT), engine="xla"))
     assert describe_spec(make_spec(json.loads(json.dumps(described)), Path())) == described
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"flip": 0.4999999999}, "labels: flip = 0.4999999999: should be less than 0.5 once"),
+        ({"lost": [0.5, 0.99999999]}, "lost = 0.99999999: should be less than 1 once"),
+        ({"sources": {"a": {"flip": 0.4999999999}}}, "sources: a: flip = .*or use float64"),
+    ],
+)
+def test_a_number_that_only_float64_keeps_in_range_needs_float64(labels, message):
+    with pytest.raises(bw.InputError, match=message):
+        spec_with(labels=labels)
+    assert spec_with(labels=labels, precision="float64").labels is not None
+
+
+def test_so_does_a_users_own_parameter():
+    class Dividing(bw.Policy):
+        scale: Annotated[float, annotated_types.Gt(0)]
+
+    with pytest.raises(bw.InputError, match="base: scale = 1e-60: should be greater than 0 once"):
+        spec_with(policies=bw.policies.Doubling(base=Dividing(scale=1e-60)))

@@ -107,7 +107,7 @@ class BayesOptimal(BayesianPolicy):
         return self._solved(problem, cost, horizon)[1].regret
 
     def prepare(self, problem: Problem, cost: float, horizon: int) -> "Solved":
-        _check_labels(problem)  # `rollout` prepares without checking
+        _check_labels(problem)  # a user's wrapper may not pass `check` on
         game, solution = self._solved(problem, cost, horizon)
         if solution.graph is None:
             raise InputError(

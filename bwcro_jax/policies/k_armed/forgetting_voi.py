@@ -65,7 +65,7 @@ class ForgettingVoI(Policy[Tracker]):
             )
 
     def init(self, problem: Problem) -> Tracker:
-        self._check_told(problem)  # `rollout` does not call `check`
+        self._check_told(problem)  # a user's wrapper may not pass `check` on
         rate = jnp.asarray(problem.drift_rate if self.rate is None else self.rate, float)
         decay = jnp.minimum(-jnp.log1p(-rate), _FASTEST_DECAY)
         if problem.rewards == "real":
