@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bwcro_jax.core import Env, InputError, Labels, Policy, Source
-from bwcro_jax.core.component import AnyComponent, parts, with_fields
+from bwcro_jax.core.component import parts, with_fields
 from bwcro_jax.core.policy import definers, is_built_in
 from bwcro_jax.core.validation import annotations_of, check_float32, checked_scalar, in_range
 from bwcro_jax.engine.setting import Mechanics, Pairing, Setting, as_arrays
@@ -63,7 +63,8 @@ def traceable_setting(
     horizon = operator.index(horizon)
     if horizon < 1:
         raise InputError(f"horizon = {horizon}: should be at least 1")
-    env, valid = env.load(), True
+    valid: Array | bool = True
+    env = env.load()
     problem = env.problem()
 
     def check(labels: Labels | None) -> None:
@@ -92,7 +93,7 @@ def traceable_setting(
     return setting._replace(cost=jnp.asarray(cost, float), horizon=jnp.int32(horizon)), valid
 
 
-def _checked(given: object, cls: type[AnyComponent]) -> tuple[AnyComponent, list[Array]]:
+def _checked(given: object, cls: type) -> tuple[Any, list[Array]]:
     """`Labels` or a `Source`, checked as in a sweep, and whether each traced number is in range."""
     if not isinstance(given, cls | Mapping):
         raise InputError(f"should be a table, or a {cls.__name__}, not {given!r}")

@@ -139,7 +139,7 @@ def _reads(learn: Callable[[State, Feedback], State], state: State, label: Feedb
 
     def learnt(position: int, leaf: Array) -> object:
         return traced_once(
-            *structure.unflatten([*leaves[:position], leaf, *leaves[position + 1 :]])
+            *jax.tree.unflatten(structure, [*leaves[:position], leaf, *leaves[position + 1 :]])
         )
 
     return [depends_on(functools.partial(learnt, at), leaf) for at, leaf in enumerate(leaves)]

@@ -86,10 +86,11 @@ def check_rounding(named: Mapping[str, object]) -> None:
                 check_rounding(given)
             elif isinstance(given, Component):
                 traced = [field.name for field in dataclasses.fields(given) if not is_static(field)]
+                cls: type = type(given)
                 for key in traced:
                     value = getattr(given, key)
                     for number in value.values if isinstance(value, Axis) else [value]:
-                        check_float32(key, number, annotations_of(type(given))[key])
+                        check_float32(key, number, annotations_of(cls)[key])
                 check_rounding({key: getattr(given, key) for key in traced})
 
 
