@@ -36,7 +36,7 @@ _Family = Annotated[
     str | None, typer.Option(metavar="table|cell", help="What to correct over; by default table.")
 ]
 _Better = Annotated[
-    str | None, typer.Option(metavar="less|more", help="Which way your own metric is better.")
+    str | None, typer.Option(metavar="less|more", help="Which way your own variable is better.")
 ]
 
 
@@ -100,9 +100,10 @@ def table(
         raise InputError("--quantiles goes with neither --versus nor --per-trial")
     shows_means = csv is None and versus is None and not quantiles
     marks = _given(across=across, test=test, correction=correction, family=family, better=better)
-    if marks and (form is Format.text or not shows_means):
+    unused = [name for name in marks if name != "better" or versus is None]
+    if unused and (form is Format.text or not shows_means):
         raise InputError(
-            f"--{next(iter(marks))} is for means in --format latex or markdown; "
+            f"--{unused[0]} is for means in --format latex or markdown; "
             "`bwcro compare` prints tests"
         )
     results = selected(folder, at)
@@ -122,7 +123,13 @@ def table(
     elif versus is not None:
         others, variable = rivals_of(results, versus), checked_variable(results, variable)
         found = stats.paired(
-            results, others, versus, variable, per_step=per_step, confidence=confidence
+            results,
+            others,
+            versus,
+            variable,
+            better=better,  # type: ignore[arg-type]
+            per_step=per_step,
+            confidence=confidence,
         )
         if csv is None and form is Format.text:
             typer.echo(paired_text(results, found, variable, per_step, confidence))

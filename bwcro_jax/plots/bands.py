@@ -1,5 +1,6 @@
 """What a line and its band show: the mean and its interval, or the median and two quantiles."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import xarray as xr
 from bwcro_jax.errors import InputError
 from bwcro_jax.stats.intervals import Interval, mean_interval, quantiles_of, t_interval
 from bwcro_jax.stats.selection import trial_values, variables_of
+
+_ROUNDING = 1e-4  # of the largest total: a curve may be kept in float32
 
 
 class Band(NamedTuple):
@@ -69,13 +72,38 @@ def over_time(
     steps, points = np.unique(cell["step"].values, return_index=True)
     kept = cell.isel(point=points)
     divisor = kept["step"] if per_step else 1
-    if quantiles is None:
+    if quantiles is None and _is_curve_of_these_trials(cell, variable):
         mean, se = (kept[f"{variable}_{part}"] / divisor for part in ("curve", "curve_se"))
         found = t_interval(mean, se, cell[variable].count("trial"), confidence)
         return steps, _of_interval(found, "point")
     if f"{variable}_trial_curve" not in cell:
+        cause = (
+            "the stored curve is the mean of all the sweep's trials; other trials or values"
+            if quantiles is None
+            else "quantiles over time"
+        )
         raise InputError(
-            f"quantiles over time need each trial's curve of {variable}; run the sweep with "
+            f"{cause} need each trial's curve of {variable}; run the sweep with "
             'keep = ["trial_curves"], or draw the final values with `against` or `distribution`'
         )
-    return steps, _of_quantiles(kept[f"{variable}_trial_curve"] / divisor, "point", quantiles)
+    chosen = cell[variable].notnull()
+    curves = (kept[f"{variable}_trial_curve"] / divisor).where(chosen)
+    if quantiles is not None:
+        return steps, _of_quantiles(curves, "point", quantiles)
+    # As a stored curve does, it ends where the first trial ran out of events.
+    whole = curves.count("trial") == chosen.sum("trial")
+    return steps, _of_interval(mean_interval(curves.where(whole), confidence), "point")
+
+
+def _is_curve_of_these_trials(cell: xr.Dataset, variable: str) -> bool:
+    """Selecting or masking trials leaves a stored mean as it was."""
+    curve, trials = cell[f"{variable}_curve"], cell["trial"].values
+    run = json.loads(cell.attrs.get("spec", "{}")).get("trials", len(trials))
+    if "trial" in curve.dims or not len(set(trials)) == len(trials) >= run:  # `where` adds the dim
+        return False
+    # A mask on this variable alone shows only in the values: the curve ends at their mean.
+    values = cell[variable].astype(float)
+    end = curve.where(cell["step"] == cell.get("horizon", np.nan))
+    slack = _ROUNDING * abs(values).max("trial").fillna(0)
+    mean = values.sum("trial") / values.count("trial").clip(1)
+    return not (abs(end - mean) > slack).any()

@@ -16,7 +16,6 @@ from bwcro_jax.stats.selection import (
     axes_of,
     check_choice,
     checked_variable,
-    loss_sign,
     policies_of,
     repeats_along,
     reporting,
@@ -94,7 +93,8 @@ def compare(
             "by", which bound their expected share; or "none".
         family: correct over the whole "table", or within each "cell".
         better: whether "less" or "more" is. By default less regret, labels and spending, and more
-            of anything else.
+            reward and `ended_on_best`. Without it, any other variable gets a warning, and "?" in
+            place of a policy's name.
 
     >>> import bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -125,8 +125,10 @@ def compare(
     else:
         firsts, rows = np.unique(_test_numbers(results, pairs, axes).ravel(), return_inverse=True)
         table["p_adjusted"] = significance.adjusted(p.ravel()[firsts], correction)[rows]
-    loss = loss_sign(variable, better) * lean.ravel() * (table["p_adjusted"] <= 1 - confidence)
-    table["better"] = verdicts(table, table.index.get_level_values("versus"), loss.to_numpy())
+    lead = lean.ravel() * (table["p_adjusted"].to_numpy() <= 1 - confidence)
+    table["better"] = verdicts(
+        table, table.index.get_level_values("versus"), lead, variable, better
+    )
     table.attrs["method"] = (
         f"{significance.name_of(test, values)} at the {100 * (1 - confidence):g}% level, with "
         f"{significance.CORRECTION_NAMES[correction]} "

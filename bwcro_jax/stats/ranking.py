@@ -104,6 +104,7 @@ def ranking(
     table = summary(results, variable, per_step=per_step, confidence=confidence)
     marks, method = np.full(len(table), ""), ""
     if results.sizes["policy"] > 1:
+        losses = loss_sign(variable, better) * table[variable].to_numpy()
         # Every pair is tested, because which policy is best is itself read from the trials.
         tests = compare(
             results,
@@ -116,7 +117,6 @@ def ranking(
             correction=correction,
             family=family,
         )
-        losses = loss_sign(variable, better) * table[variable].to_numpy()
         marks = _marks(losses.reshape(results.sizes["policy"], -1), policies_of(results), tests)
         method = tests.attrs["method"]
     entries = list(map(Entry, _estimates(table, variable), marks.tolist()))

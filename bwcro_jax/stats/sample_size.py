@@ -66,7 +66,16 @@ def trials_needed(
         )
     else:
         others = rivals_of(results, versus)
-        found = paired(results, others, versus, variable, per_step=per_step, confidence=confidence)
+        # Only the width is read, so either direction will do.
+        found = paired(
+            results,
+            others,
+            versus,
+            variable,
+            better="less",
+            per_step=per_step,
+            confidence=confidence,
+        )
         estimate, reach = found["difference"], (found["high"] - found["low"]) / 2
     trials = found["trials"]
     # The spread that the interval implies. A proportion has one even where its trials all agree.

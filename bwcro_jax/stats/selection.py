@@ -13,9 +13,17 @@ Value = str | bool | int | float  # one place on an axis
 Selection = Value | Sequence[Value] | ArrayLike
 Better = Literal["less", "more"]
 
-_SMALLER_IS_BETTER = ("regret", "action_regret", "labels", "spent")
+_BETTER = {
+    **dict.fromkeys(("regret", "action_regret", "spent"), "less"),
+    **dict.fromkeys(("labels", "labels_by_arm", "labels_by_source"), "less"),
+    **dict.fromkeys(("reward", "ended_on_best"), "more"),
+}
 _NOT_TOTALS = ("ended_on_best", "steps", "final_arm")
 _NOT_AXES = ("policy", "trial", "point")
+
+
+class NoDirectionError(InputError):
+    """Nothing says which way a variable is better."""
 
 
 def value_text(value: Value) -> str:
@@ -68,10 +76,13 @@ def check_choice(name: str, value: object, choices: object) -> None:
 
 def loss_sign(variable: str, better: Better | None = None) -> int:
     """The factor that makes a smaller value a better one."""
-    if better is None:
-        return 1 if variable in _SMALLER_IS_BETTER else -1
-    check_choice("better", better, Better)
-    return 1 if better == "less" else -1
+    way = _BETTER.get(variable) if better is None else better
+    if way is None:
+        raise NoDirectionError(
+            f'is less or more {variable} better? Say so with better="less" or "more" (--better)'
+        )
+    check_choice("better", way, Better)
+    return 1 if way == "less" else -1
 
 
 def _position(name: str, values: list[Value], wanted: Value) -> int:
@@ -99,12 +110,16 @@ def select(results: xr.Dataset, at: Mapping[str, Selection]) -> xr.Dataset:
         raise InputError(
             "results should be a Dataset from `run` or `load`, with its `policy` and `trial`"
         )
-    # Put back what `results.sel(...)` has dropped. Curves have no trials.
+    # Put back what `results.sel(...)` has dropped. A mean curve has no trials.
     if "policy" not in results.dims:
         results = results.expand_dims("policy")
     if "trial" not in results.dims:
-        totals = [name for name, values in results.data_vars.items() if "point" not in values.dims]
-        results = results[totals].expand_dims("trial")
+        means = {
+            name: values.variable
+            for name, values in results.data_vars.items()
+            if "point" in values.dims and not str(name).endswith("_trial_curve")
+        }
+        results = results.drop_vars(means).expand_dims("trial").assign(means)
     fixed = fixed_values(results)
     axes = axes_of(results, *variables_of(results))
     results = results.assign_coords({name: results[name] for name in axes if name not in results})

@@ -1,5 +1,6 @@
 """Results as DataFrames, with one row for each policy in each cell."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from bwcro_jax.errors import InputError
 from bwcro_jax.stats.final_arms import final_names
 from bwcro_jax.stats.intervals import difference_interval, mean_interval, quantiles_of
 from bwcro_jax.stats.selection import (
+    Better,
+    NoDirectionError,
     Selection,
     axes_of,
     checked_variable,
@@ -30,8 +33,15 @@ def frame(columns: dict[str, xr.DataArray], dims: list[str]) -> pd.DataFrame:
     return xr.Dataset(columns).reset_coords(drop=True).to_dataframe(dims)
 
 
-def verdicts(table: pd.DataFrame, versus: ArrayLike, loss: ArrayLike) -> np.ndarray:
-    """Each row's policy where its `loss` is negative, `versus` where it is positive, or ""."""
+def verdicts(
+    table: pd.DataFrame, versus: ArrayLike, lead: np.ndarray, variable: str, better: Better | None
+) -> np.ndarray:
+    """The better of each row's policy and `versus`, or "" where the policy's `lead` is 0 or NaN."""
+    try:
+        loss = loss_sign(variable, better) * lead
+    except NoDirectionError as question:  # the rest of the table holds either way
+        warnings.warn(str(question), stacklevel=3)
+        return np.where(abs(lead) > 0, "?", "")
     sides = [table.index.get_level_values("policy").to_numpy(), np.asarray(versus, object)]
     return np.select([np.less(loss, 0), np.greater(loss, 0)], sides, "")
 
@@ -94,6 +104,7 @@ def paired(
     /,
     variable: str | None = None,
     *,
+    better: Better | None = None,
     per_step: bool = False,
     confidence: float = 0.95,
     **at: Selection,
@@ -102,8 +113,8 @@ def paired(
 
     The columns are `versus`, `trials`, `difference`, `se`, `low`, `high` and `better`, which is the
     better policy's name, or "" if the interval does not decide. `a` may be a list, and `variable`
-    is by default regret, or reward under replay. The other arguments are those of `summary`. Each
-    row stands alone: `compare` corrects for their number.
+    is by default regret, or reward under replay. `better` is as in `compare`, and the other
+    arguments are those of `summary`. Each row stands alone: `compare` corrects for their number.
 
     >>> import bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -128,7 +139,7 @@ def paired(
     table = frame(columns, ["policy", *axes_of(results, variable)])
     table.insert(0, "versus", versus)
     decided = table["difference"].where((table["low"] > 0) | (table["high"] < 0))
-    table["better"] = verdicts(table, versus, loss_sign(variable) * decided.to_numpy())
+    table["better"] = verdicts(table, versus, decided.to_numpy(), variable, better)
     return table
 
 

@@ -115,7 +115,8 @@ def aligned(columns: list[Column], caption: str, total: int = 0) -> str:
 
 def means_caption(results: xr.Dataset, per_step: bool, confidence: float) -> str:
     trials = results.sizes["trial"]
-    partly = "up to " if results.attrs.get("finished", 1) < 1 else ""
+    masked = "labels" in results and bool(results["labels"].isnull().any())
+    partly = "up to " if masked or results.attrs.get("finished", 1) < 1 else ""
     over = "of 1 trial" if trials == 1 else f"over {partly}{trials:,} trials"
     interval = f", ± a {100 * confidence:g}% interval" if trials > 1 else ""
     return f"Means {'per step ' if per_step else ''}{over}{interval}."

@@ -69,6 +69,14 @@ def test_table_prints_paired_differences(bwcro, stored):
     ]
 
 
+def test_table_is_told_which_way_a_variable_is_better(bwcro, stored):
+    folder = stored(two_gaps().assign(excess=lambda results: results.regret))
+    status, _, err = bwcro("table", folder, "--variable", "excess", "--format", "latex")
+    assert status == 2 and "--better" in err
+    out = bwcro("table", folder, "--variable", "excess", "--versus", "a", "--better", "less")[1]
+    assert out.splitlines()[1].split()[-1] == "a"
+
+
 def test_table_selects_by_text(bwcro, stored):
     folder = stored(two_gaps().assign_coords(policy=["=1+1", "b"]))
     out = bwcro("table", folder, "--at", "gap=2e-1", "--at", "policy==1+1")[1]

@@ -1,5 +1,6 @@
 import io
 import pickle
+from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
@@ -9,10 +10,11 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from pytest import approx
 
-from bwcro_jax import InputError, plots
+from bwcro_jax import InputError, load, plots
 from bwcro_jax.plots.saving import save_figure
 from tests.stats.handmade import (
     AWKWARD,
+    T_1,
     T_2,
     handmade,
     replayed,
@@ -253,6 +255,44 @@ def test_a_metric_is_drawn_for_the_policies_that_report_it():
 def test_a_map_can_be_told_which_way_is_better():
     results = square().assign(doubt=lambda results: results.regret)
     assert painted(plots.winners(results, "gap", "cost", "doubt", better="less"))[0, 0] == "a"
+    with pytest.raises(InputError, match="is less or more doubt better"):
+        plots.winners(results, "gap", "cost", "doubt")
+
+
+# Each leaves the regrets 1 and 3 of 1, 3 and 8, or the last alone.
+SELECTIONS = {
+    "isel": (lambda r: r.isel(trial=slice(2)), 2),
+    "sel": (lambda r: r.sel(trial=[1, 0]), 2),
+    "drop_sel": (lambda r: r.drop_sel(trial=2), 2),
+    "where": (lambda r: r.where(r.regret < 5), 2),
+    "where_drop": (lambda r: r.where(r.trial < 2, drop=True), 2),
+    "one_variable": (lambda r: r.assign(regret=r.regret.where(r.trial < 2)), 2),
+    "no_attributes": (lambda r: r.isel(trial=slice(2)).drop_attrs(), 2),
+    "one_trial": (lambda r: r.sel(trial=2), 8),
+    "resampled": (lambda r: r.isel(trial=[2, 2, 2]), 8),
+}
+
+
+@pytest.mark.parametrize(("select", "mean"), SELECTIONS.values(), ids=SELECTIONS)
+def test_a_curve_is_of_the_selected_trials_or_asks_for_their_curves(select, mean):
+    results = handmade([[1, 3, 8]])
+    with pytest.raises(InputError, match="trial_curves"):
+        plots.over_time(select(results))
+    ax = plots.over_time(select(with_trial_curves(results)))
+    assert ax.lines[0].get_ydata().tolist() == [mean / 2, mean]
+    if mean == 2:
+        assert band(ax, 0, 10) == approx([2 - T_1, 2 + T_1], rel=1e-4)
+
+
+def test_a_stored_sweep_knows_how_many_trials_its_curves_are_of():
+    results = load(Path(__file__).parents[1] / "sweep" / "released" / "wrapped")
+    cell = results.isel(dict.fromkeys(results.labels.dims[1:-1], 0))
+    ax = plots.labels(cell.isel(trial=slice(None, None, -1)))
+    assert ax.lines[0].get_ydata()[-1] == approx(cell.labels[0].mean())
+    # With the same total in every trial, the values alone would not show a selection.
+    alike = cell.assign(labels=0 * cell.labels + cell.labels.mean("trial"))
+    with pytest.raises(InputError, match="trial_curves"):
+        plots.labels(alike.isel(trial=slice(2)))
 
 
 @EVERY_PLOT

@@ -80,8 +80,20 @@ def test_ranks_name_the_policy_that_usually_wins_whatever_the_mean():
 
 def test_a_metric_is_compared_among_those_that_report_it_and_in_either_direction():
     results = handmade(np.ones((3, 8)), doubt=[[1] * 8, [NAN] * 8, [2] * 8])
-    assert stats.compare(results, variable="doubt").better.to_dict() == {("a", "c"): "c"}
+    assert stats.compare(results, variable="doubt", better="more").better.to_dict() == {
+        ("a", "c"): "c"
+    }
     assert stats.compare(results, variable="doubt", better="less").better.item() == "a"
+
+
+def test_no_policy_is_called_better_until_a_variable_has_a_direction():
+    results = handmade([[1] * 8, [2] * 8, [1] * 8]).assign(excess=lambda r: r.regret - 1)
+    with pytest.warns(UserWarning, match="is less or more excess better"):
+        assert stats.compare(results, "a", "excess").better.tolist() == ["?", ""]
+    with pytest.warns(UserWarning, match="is less or more excess better"):
+        assert stats.paired(results, ["b", "c"], "a", "excess").better.tolist() == ["?", ""]
+    assert stats.paired(results, "b", "a", "excess", better="less").better.item() == "a"
+    assert stats.trials_needed(results, 0.1, "excess", versus="a").needed.tolist() == [2, 2]
 
 
 def test_too_few_trials_give_no_p_and_do_not_enlarge_the_family():

@@ -115,3 +115,18 @@ def test_a_file_is_replaced_only_when_asked(tmp_path):
         stats.to_markdown(two_gaps(), path)
     assert path.read_text() == "mine"
     assert stats.to_markdown(two_gaps(), path, overwrite=True) == path.read_text("utf-8")
+
+
+@pytest.mark.parametrize("typeset", [stats.to_latex, stats.to_markdown])
+def test_the_best_is_not_marked_until_a_variable_has_a_direction(typeset):
+    results = two_gaps().assign(excess=lambda results: results.regret)
+    with pytest.raises(InputError, match="is less or more excess better"):
+        typeset(results, variable="excess")
+    told = typeset(results, variable="excess", better="less")
+    assert told.replace("excess", "regret") == typeset(results)
+    assert "2.0" in typeset(results, variable="excess", policy="a")
+
+
+def test_the_caption_does_not_count_trials_that_are_masked():
+    results = two_gaps()
+    assert "over up to 3 trials" in stats.to_markdown(results.where(results.trial < 2))
