@@ -164,7 +164,9 @@ _METHOD = (
     "are sampled, and a label tells only whether the answer was right. The tweets are read from "
     "their text, and the [data reference](data.md#classification) credits them and Spambase. "
     "The digits (Alpaydin and Kaynak) come with scikit-learn, and keep all their features. "
-    "[No constant was chosen](../design/classifiers.md#what-was-chosen-on-data) on these tables."
+    "[No constant was chosen](../design/classifiers.md#what-was-chosen-on-data) on these tables. "
+    "But the digits are not a blind test: `logistic_voi` lost on them without its term for "
+    "returning rows, which is what prompted that term."
 )
 _PEER_METHOD = (
     "`LogisticRegression` is refitted after each label, on the sampled rows of the first "

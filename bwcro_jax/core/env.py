@@ -135,7 +135,7 @@ class Env(Component):
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
 
     def __getattr__(name: str) -> type:
-        """Version 0.1.0 had two classes here that are now with the other environments."""
+        """Two classes of `envs` that may be imported from here too. A plain import would cycle."""
         if name not in ("Event", "LoggedEnv"):
             raise AttributeError(f"bwcro_jax.core has no attribute {name!r}")
         return getattr(importlib.import_module("bwcro_jax.envs.rejection"), name)

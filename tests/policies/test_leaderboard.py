@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
 
-from benchmarks.leaderboard.moderation import compared
+from benchmarks.leaderboard.moderation import _METHOD, compared
 from benchmarks.leaderboard.page import Estimate, board, with_section
 from benchmarks.leaderboard.refitted import refitted_margin
 
@@ -46,3 +48,8 @@ def test_the_refitted_rule_stops_buying_once_it_is_sure():
     # It errs on the first row of each class, and on no other.
     assert refitted_margin(rows, classes, threshold=0.5, prior_var=100) == (2, 6)
     assert refitted_margin(rows, classes, threshold=1.0, prior_var=100) == (2, 20)
+
+
+def test_the_page_has_the_method_that_the_code_writes_with_its_caveat_on_the_digits():
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "leaderboard.md").read_text("utf-8")
+    assert "not a blind test" in _METHOD and _METHOD in page

@@ -30,8 +30,9 @@ class Standing(NamedTuple):
 class PairedVoI(Policy[Ratings]):
     """`VoI` for a `Scores` table: it learns how far a hard item is hard for every candidate.
 
-    It compares candidates on the items that they share, learns the ratings' variance, and rates no
-    item twice. Ratings within [0, 1] start from Beta(`prior_a`, `prior_b`), by default the
+    It compares candidates on the items that they share, and learns the ratings' variance. It stops
+    rating a candidate that has as many ratings as items, so only lost labels make it go round the
+    items again. Ratings within [0, 1] start from Beta(`prior_a`, `prior_b`), by default the
     problem's, and others from a flat prior. A label must be worth `thrift` times its cost.
 
     >>> PairedVoI().thrift

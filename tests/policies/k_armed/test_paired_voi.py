@@ -109,6 +109,16 @@ def test_free_ratings_stop_at_the_last_item(results):
     assert free.labels_by_arm.max() == 400 and free.ended_on_best.mean() > 0.9
 
 
+def test_lost_ratings_are_made_up_for_by_a_second_pass_as_the_docs_say():
+    env = bw.envs.Scores(table=np.random.default_rng(0).random((30, 3)))
+    keys = {"horizon": 500, "cost": 0, "labels": bw.Labels(lost=0.5)}
+    run = jax.jit(lambda key: bw.rollout(PairedVoI(), env, key, **keys))(jax.random.key(0))
+    paid = np.bincount(run.steps.action[run.steps.source > 0])
+    arrived = np.bincount(run.steps.action[(run.steps.source > 0) & ~run.steps.receipt.lost])
+    assert arrived.max() == 30 < paid.max()
+    assert "only lost labels make it go round" in PairedVoI.__doc__
+
+
 TROUBLED = bw.Labels(delay=3, lost=0.3)
 
 
