@@ -33,7 +33,7 @@ Probability = Annotated[float, Interval(ge=0, le=1)]
 Count = Annotated[int, Interval(ge=0, le=MAX_HORIZON)]
 
 # No field, but a policy holds it while it learns, and must keep it through a jitted `update`.
-_FEEDBACK = "_feedback"
+_FEEDBACK = "_held_feedback"
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:

@@ -37,7 +37,7 @@ class Policy(Component, Preparing, Committing[State], Wrappable[State], Generic[
 
     # `learn` calls `update` on a copy that holds the whole label here. So a built-in `update` has
     # its source, item and context, even when it is reached through a subclass's.
-    _feedback: ClassVar[Feedback | None] = None
+    _held_feedback: ClassVar[Feedback | None] = None
 
     def init(self, problem: Problem) -> State:
         """The state before the first step: any pytree of arrays."""
@@ -53,26 +53,29 @@ class Policy(Component, Preparing, Committing[State], Wrappable[State], Generic[
 
     def update(self, state: State, action: Array, reward: Array) -> State:
         """Learn from a reward. It is called once for each label that arrives."""
-        if self._feedback is None or not _below_own_learn(self):
+        if self._held_feedback is None or not _below_own_learn(self):
             raise NotImplementedError(f"{type(self).__name__} must define update or learn")
-        return type(self).learn(self, state, self._label(action, reward))
+        return type(self).learn(self, state, self._feedback_with(action, reward))
 
     def learn(self, state: State, feedback: Feedback) -> State:
         """Define this in place of `update` to be told a label's context, source and age too."""
         # A `step` and an `update` of the user's share a state that only they understand.
-        if not (is_newer(self, "step") and is_newer(self, "update")):
-            state = self._credited(state, feedback)
-        return with_fields(self, _feedback=feedback).update(state, feedback.action, feedback.reward)
+        own_state = is_newer(self, "step") and is_newer(self, "update")
+        if not own_state or type(self).learn is not Policy.learn:
+            state = self._as_if_just_paid(state, feedback)
+        return with_fields(self, _held_feedback=feedback).update(
+            state, feedback.action, feedback.reward
+        )
 
-    def _credited(self, state: State, feedback: Feedback) -> State:
+    def _as_if_just_paid(self, state: State, feedback: Feedback) -> State:
         """The state as if the label were the last step's, for an `update` that reads it so."""
         return state
 
-    def _label(self, action: Array, reward: Array) -> Feedback:
+    def _feedback_with(self, action: Array, reward: Array) -> Feedback:
         """The label that is being learnt, as a subclass's `update` has passed it on."""
-        if self._feedback is None:
+        if self._held_feedback is None:
             raise InputError(f"{type(self).__name__} needs a label's context: call its `learn`")
-        return self._feedback._replace(action=action, reward=reward)
+        return self._held_feedback._replace(action=action, reward=reward)
 
     def metrics(self, state: State) -> Mapping[str, ArrayLike]:
         """Numbers or arrays, by name, that become per-trial variables of the result."""
@@ -141,4 +144,6 @@ def _learn_through_update(policy: Policy[State], state: State, feedback: Feedbac
             f"{parent.__name__}.learn does not reach `update`, so {updates[0].__name__}.update "
             "would be ignored; override `learn` in its place"
         )
-    return with_fields(policy, _feedback=feedback).update(state, feedback.action, feedback.reward)
+    return with_fields(policy, _held_feedback=feedback).update(
+        state, feedback.action, feedback.reward
+    )

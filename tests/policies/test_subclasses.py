@@ -183,6 +183,20 @@ def test_an_override_that_cannot_be_called_is_refused_or_warned_of():
         jax.eval_shape(lambda: bw.rollout(solved, env, jax.random.key(0), horizon=5, cost=1))
 
 
+def test_a_users_learn_that_calls_a_built_in_one_has_the_context_credited():
+    class Parent(p.LinUCB):
+        def learn(self, state, feedback):
+            return super().learn(state, feedback)
+
+    class Child(Passing, Parent):
+        def step(self, state, key, obs):
+            return super().step(state, key, obs)
+
+    state, label = Parent().init(LINEAR), label_of(LINEAR)
+    learnt = jax.jit(lambda policy: policy.learn(state, label))
+    chex.assert_trees_all_equal(learnt(Child()), learnt(p.LinUCB()))
+
+
 class Bypassing:
     def update(self, state, action, reward):
         return self.base.update(state, action, reward)

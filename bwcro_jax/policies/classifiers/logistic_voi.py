@@ -97,7 +97,7 @@ class LogisticVoI(Classifier[VoIState]):
         return VoIState(model, stakes, state.repeats.add(row), pace), action, label
 
     def update(self, state: VoIState, action: Array, reward: Array) -> VoIState:
-        return state._replace(model=state.model.learn(self._label(action, reward)))
+        return state._replace(model=state.model.learn(self._feedback_with(action, reward)))
 
     def greedy(self, state: VoIState, obs: Obs) -> Array:
         return obs.argmax(state.model.values(obs))

@@ -65,7 +65,7 @@ class Margin(Classifier[MarginState]):
         return state._replace(model=model), answer, seeding | unsure
 
     def update(self, state: MarginState, action: Array, reward: Array) -> MarginState:
-        feedback = self._label(action, reward)
+        feedback = self._feedback_with(action, reward)
         evidence = state.model.reader.evidence(feedback)
         likeliest = evidence == jnp.max(evidence)
         if feedback.rewards is None:  # "wrong" names no class, unless there are two

@@ -89,7 +89,7 @@ class BayesianPolicy(ArmPolicy):
         )
 
     def update(self, state: ArmStats, action: Array, reward: Array) -> ArmStats:
-        source = jnp.int32(1) if self._feedback is None else self._feedback.source
+        source = jnp.int32(1) if self._held_feedback is None else self._held_feedback.source
         return _added(state, source, action, reward)
 
     def beliefs(self, state: ArmStats, problem: Problem) -> Beliefs:

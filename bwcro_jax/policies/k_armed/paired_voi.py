@@ -59,7 +59,7 @@ class PairedVoI(Policy[Ratings]):
         return Ratings(Moments.empty(problem.arms), pairs)
 
     def update(self, state: Ratings, action: Array, reward: Array) -> Ratings:
-        item = None if self._feedback is None else self._feedback.item
+        item = None if self._held_feedback is None else self._held_feedback.item
         return _with_rating(state, action, reward, item)
 
     def standing(self, state: Ratings, obs: Obs) -> Standing:

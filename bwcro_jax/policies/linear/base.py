@@ -60,7 +60,7 @@ class RidgePolicy(LinearPolicy[Ridge]):
     def update(self, state: Ridge, action: Array, reward: Array) -> Ridge:
         return state.add(reward)
 
-    def _credited(self, state: Ridge, feedback: Feedback) -> Ridge:
+    def _as_if_just_paid(self, state: Ridge, feedback: Feedback) -> Ridge:
         return state._replace(played=feedback.context)
 
     def greedy(self, state: Ridge, obs: Obs) -> Array:

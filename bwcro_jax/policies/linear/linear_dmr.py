@@ -129,7 +129,7 @@ class LinearDMR(OptimisticPolicy[DMRState]):
             )
         return DMRState(ridge, width, warm_up)
 
-    def _credited(self, state: DMRState, feedback: Feedback) -> DMRState:
+    def _as_if_just_paid(self, state: DMRState, feedback: Feedback) -> DMRState:
         return state._replace(ridge=state.ridge._replace(played=feedback.context))
 
     def greedy(self, state: DMRState, obs: Obs) -> Array:

@@ -122,7 +122,7 @@ class LinearVoI(PosteriorPolicy[VoIState]):
         noise = state.noise.add(ridge, reward) if self.noise == "learned" else state.noise
         return state._replace(ridge=ridge.add(reward), noise=noise)
 
-    def _credited(self, state: VoIState, feedback: Feedback) -> VoIState:
+    def _as_if_just_paid(self, state: VoIState, feedback: Feedback) -> VoIState:
         credited = state._replace(ridge=state.ridge._replace(played=feedback.context))
         if state.pipeline is not None:
             source = (feedback.source - 1).astype(jnp.uint32)

@@ -80,7 +80,7 @@ class Logistic(Policy[Fit]):
             optimiser=optimiser,
         )
 
-    def _credited(self, state: Fit, feedback: Feedback) -> Fit:
+    def _as_if_just_paid(self, state: Fit, feedback: Feedback) -> Fit:
         return state._replace(played=jnp.append(feedback.context, state.played[-1]))
 
     def greedy(self, state: Fit, obs: Obs) -> Array:

@@ -26,9 +26,9 @@ class Wrapper(Policy[State], Generic[State, Inner]):
 
     def _pass_on(self, inner: Inner, action: Array, reward: Array) -> Inner:
         """The base's state after the label that `update` was given."""
-        if self._feedback is None:
+        if self._held_feedback is None:
             return self.base.update(inner, action, reward)
-        return self.base.learn(inner, self._label(action, reward))
+        return self.base.learn(inner, self._feedback_with(action, reward))
 
     def check(self, problem: Problem) -> None:
         self.base.check(problem)
