@@ -46,13 +46,7 @@ def in_an_agent(world, engine):
 
 
 def in_a_rollout(world, engine):
-    def labels(key):
-        keys = world.keys
-        # `prepare` needs concrete numbers.
-        with jax.ensure_compile_time_eval():
-            return bw.rollout(world.notebook.policy(), keys.pop("env"), key, **keys).labels
-
-    return labels(jax.random.key(0))
+    return bw.rollout(world.notebook.policy(), key=jax.random.key(0), **world.keys).labels
 
 
 WAYS = [

@@ -5,10 +5,12 @@ alike in all of them: the compiler fuses a product into a sum only within one ji
 """
 
 import dataclasses
+import numbers
 from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, State
@@ -40,7 +42,15 @@ class Decision(NamedTuple, Generic[State]):
 @jax.jit
 def first_state(policy: Policy[State], problem: Problem) -> tuple[State, Array]:
     """The state before step 1, and whether it holds a NaN."""
-    state = as_arrays(policy.init(problem))
+    state = policy.init(problem)
+    for path, leaf in jax.tree.leaves_with_path(state):
+        if not isinstance(leaf, Array | np.ndarray | np.generic | numbers.Number):
+            what = "function" if callable(leaf) else type(leaf).__name__
+            raise InputError(
+                f"`init` puts a {what} in state{jax.tree_util.keystr(path)}, and a state holds only "
+                "arrays; keep the rest in a static field (`equinox.partition` splits a module)"
+            )
+    state = as_arrays(state)
     return state, holds_nan(jax.tree.leaves(state))
 
 

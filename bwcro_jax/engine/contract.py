@@ -2,15 +2,18 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bwcro_jax.core import InputError, Obs, Policy, Pull, State
-from bwcro_jax.core.component import Component, overriding, parts, with_fields
+from bwcro_jax.core import InputError, Obs, Policy, Problem, Pull, State
+from bwcro_jax.core.component import Component, parts, with_fields
+from bwcro_jax.core.policy import definers, is_newer
 from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.job import Precision, cast_setting, numerics
 from bwcro_jax.engine.scope import Scope
@@ -85,7 +88,7 @@ def _checked_round(setting: Setting, trial: Trial, key: Array) -> Obs:
     return obs
 
 
-def _check_step(policy: Policy[State], state: State, key: Array, obs: Obs, late: bool) -> None:
+def _check_step(policy: Policy[State], state: State, key: Array, obs: Obs) -> None:
     with calling("`step`"):
         decision = calls.decide(policy, state, key, obs)
     _check_same("step", "state", state, decision.state)
@@ -96,32 +99,71 @@ def _check_step(policy: Policy[State], state: State, key: Array, obs: Obs, late:
     if label.shape or not (label.dtype == bool or chooses):
         raise InputError(f"`step` must return one bool as its label, not {_describe(label)}")
 
+
+def _policies_in(part: Component) -> Iterator[Policy[Any]]:
+    if isinstance(part, Policy):
+        yield part
+    for inner in parts(part).values():
+        yield from _policies_in(inner)
+
+
+def _knows_the_context(policy: Policy[State], problem: Problem) -> bool:
+    """Whether a user's `update` gets its context from the label, and not from the last step."""
+
+    def learnt(context: Array) -> object:
+        state, _ = calls.first_state(policy, problem)
+        return calls.learn(policy, state, blank_feedback(problem)._replace(context=context))
+
+    return not is_newer(policy, "step") and depends_on(learnt, jnp.zeros(problem.dim))
+
+
+def _check_late_labels(policy: Policy[State], state: State, key: Array, obs: Obs) -> None:
     def decided(contexts: Array) -> object:
         return calls.decide(policy, state, key, with_fields(obs, contexts=contexts))
 
-    exposed = late and obs.problem.dim and decision.wanted is not False
-    if exposed and (name := _without_learn(policy)) and depends_on(decided, obs.contexts):
-        raise InputError(
-            f"labels arrive late, and {name}.update is not told which context a reward belongs to; "
-            "define `learn(self, state, feedback)`, and use `feedback.context`"
+    pays = calls.decide(policy, state, key, obs).wanted is not False
+    for part in _policies_in(policy) if pays and depends_on(decided, obs.contexts) else ():
+        if is_newer(part, "update") and not _knows_the_context(
+            part, with_fields(obs.problem, key=key)
+        ):
+            raise InputError(
+                f"labels arrive late, and {type(part).__name__}.update is not told which context a "
+                "reward belongs to; define `learn(self, state, feedback)`, and use "
+                "`feedback.context`"
+            )
+
+
+def _warn_if_update_is_ignored(policy: Policy[State], problem: Problem) -> None:
+    """A user's own `learn` need not call the `update` that a subclass has defined."""
+    if type(policy).learn is Policy.learn or not is_newer(policy, "update"):
+        return
+    calls_of_update = []
+
+    def update(*arguments: Any, **keywords: Any) -> State:
+        calls_of_update.append(arguments)
+        return policy.update(*arguments, **keywords)
+
+    state, _ = calls.first_state(policy, problem)
+    with_fields(policy, update=update).learn(state, blank_feedback(problem))
+    if not calls_of_update:
+        parent, child = (definers(policy, name)[0].__name__ for name in ("learn", "update"))
+        warnings.warn(
+            f"{parent}.learn never calls `update`, so {child}.update is not used; override `learn`",
+            stacklevel=1,
         )
 
 
 def check_calls(policy: Policy[State], state: State, key: Array, obs: Obs, late: bool) -> None:
     """Under a trace, call `step` and `learn`. A `late` label may follow steps after its own."""
-    _check_step(policy, state, key, obs, late)
-    own_learn = type(policy).learn is not Policy.learn and not overriding(policy, "update")
-    method = "learn" if own_learn else "update"
+    _check_step(policy, state, key, obs)
+    method = "update" if type(policy).learn is Policy.learn else "learn"
     with calling(f"`{method}`"):
         learnt, _ = calls.learn(policy, state, blank_feedback(obs.problem))
+        for part in _policies_in(policy):
+            _warn_if_update_is_ignored(part, with_fields(obs.problem, key=key))
     _check_same(method, "state", state, learnt)
-
-
-def _without_learn(part: Component) -> str | None:
-    """The name of a policy here that has only `update`."""
-    if isinstance(part, Policy) and type(part).learn is Policy.learn:
-        return type(part).__name__
-    return next(filter(None, map(_without_learn, parts(part).values())), None)
+    if late and obs.problem.dim:
+        _check_late_labels(policy, state, key, obs)
 
 
 def _check_metrics(metrics: object) -> None:

@@ -1,5 +1,6 @@
 """One trial as a pure function. `vmap` of this scan is the meaning of every result."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,9 @@ from jax.typing import ArrayLike
 
 from bwcro_jax.core import Env, Labels, Policy
 from bwcro_jax.engine.preparing import traceable_setting
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Pairing
-from bwcro_jax.engine.step import Outcome, Trial, begin, step
+from bwcro_jax.engine.step import Outcome, begin, step
 
 
 class Rollout(NamedTuple):
@@ -38,7 +40,8 @@ def rollout(
     """Run one trial in plain JAX, so that it works under your own `jit`, `vmap` and `grad`.
 
     `jax.random.key(i)` gives trial i of a sweep with seed 0. `horizon` must be a Python integer.
-    The regret is NaN where a sweep would raise an error, or the true means are not known.
+    The regret is NaN where a sweep would raise an error, or the true means are not known. So is the
+    reward, if a traced number of `labels` is one that a sweep would refuse.
 
     >>> import jax, bwcro_jax as bw
     >>> def regret(key):
@@ -47,15 +50,16 @@ def rollout(
     >>> jax.jit(jax.vmap(regret))(jax.random.split(jax.random.key(0), 8)).shape
     (8,)
     """
-    setting = traceable_setting(policy, env, cost, horizon, labels, pairing)
-
-    def one_step(trial: Trial, t: Array) -> tuple[Trial, Outcome]:
-        return step(setting, trial, t)
-
-    first = begin(setting, jax.random.key_data(key))
-    last, steps = lax.scan(one_step, first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
+    with Scope.of(policy, env).entered(), jax.threefry_partitionable(True):
+        setting, valid = traceable_setting(policy, env, cost, horizon, labels, pairing)
+        first, times = (
+            begin(setting, jax.random.key_data(key)),
+            jnp.arange(1, horizon + 1, dtype=jnp.int32),
+        )
+        last, steps = lax.scan(functools.partial(step, setting), first, times)
 
     gap, mean = (jnp.sum(values, where=steps.counted) for values in (steps.gap, steps.mean))
     gap = jnp.where(last.spoilt | (not setting.env.knows_means), jnp.nan, gap)
+    gap, mean = (jnp.where(valid, total, jnp.nan) for total in (gap, mean))
     spent, bought = setting.cost * jnp.sum(steps.fee), jnp.sum(steps.source > 0)
     return Rollout(gap + spent, bought, gap, mean - spent, spent, last.state, steps)

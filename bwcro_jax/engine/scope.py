@@ -27,7 +27,7 @@ def _is_packages(member: object) -> bool:
     return not callable(function)
 
 
-def is_built_in(component: Component) -> bool:
+def _is_built_in(component: Component) -> bool:
     """Whether it runs only the package's code: no subclass, and no method put in from outside."""
     owners = (
         cls for cls in type(component).__mro__ if cls.__module__ not in ("builtins", "typing")
@@ -36,7 +36,7 @@ def is_built_in(component: Component) -> bool:
         owner.__module__.startswith("bwcro_jax.")
         and all(_is_packages(x) for name, x in vars(owner).items() if not name.startswith("__"))
         for owner in owners
-    ) and all(map(is_built_in, parts(component).values()))
+    ) and all(map(_is_built_in, parts(component).values()))
 
 
 class Scope:
@@ -48,7 +48,7 @@ class Scope:
     @staticmethod
     def of(*components: Component | None) -> "Scope":
         given = (component for component in components if component is not None)
-        return BUILT_IN if all(map(is_built_in, given)) else Scope()
+        return BUILT_IN if all(map(_is_built_in, given)) else Scope()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

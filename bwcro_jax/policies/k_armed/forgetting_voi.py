@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from bwcro_jax.core import (
-    Feedback,
     Finite,
     InputError,
     NonNegative,
@@ -66,7 +65,7 @@ class ForgettingVoI(Policy[Tracker]):
             )
 
     def init(self, problem: Problem) -> Tracker:
-        self._check_told(problem)  # `rollout` does not call `check`
+        self._check_told(problem)  # a user's wrapper may not pass `check` on
         rate = jnp.asarray(problem.drift_rate if self.rate is None else self.rate, float)
         decay = jnp.minimum(-jnp.log1p(-rate), _FASTEST_DECAY)
         if problem.rewards == "real":
@@ -100,10 +99,6 @@ class ForgettingVoI(Policy[Tracker]):
 
     def update(self, state: Tracker, action: Array, reward: Array) -> Tracker:
         return state.add(action, reward)
-
-    def learn(self, state: Tracker, feedback: Feedback) -> Tracker:
-        # Defining it tells the engine that a late label is safe, even where there are contexts.
-        return self.update(state, feedback.action, feedback.reward)
 
     def greedy(self, state: Tracker, obs: Obs) -> Array:
         # All the means fade alike, which keeps their order.

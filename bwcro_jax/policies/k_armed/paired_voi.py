@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from bwcro_jax.core import Feedback, InputError, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.core import InputError, NonNegative, Obs, Policy, Positive, Problem
 from bwcro_jax.policies import first_source, needs
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.k_armed.label_value import FITTED
@@ -30,8 +30,9 @@ class Standing(NamedTuple):
 class PairedVoI(Policy[Ratings]):
     """`VoI` for a `Scores` table: it learns how far a hard item is hard for every candidate.
 
-    It compares candidates on the items that they share, learns the ratings' variance, and rates no
-    item twice. Ratings within [0, 1] start from Beta(`prior_a`, `prior_b`), by default the
+    It compares candidates on the items that they share, and learns the ratings' variance. It stops
+    rating a candidate that has as many ratings as items, so only lost labels make it go round the
+    items again. Ratings within [0, 1] start from Beta(`prior_a`, `prior_b`), by default the
     problem's, and others from a flat prior. A label must be worth `thrift` times its cost.
 
     >>> PairedVoI().thrift
@@ -57,11 +58,9 @@ class PairedVoI(Policy[Ratings]):
         pairs = PairStats.empty(problem.items, problem.arms) if problem.items else None
         return Ratings(Moments.empty(problem.arms), pairs)
 
-    def learn(self, state: Ratings, feedback: Feedback) -> Ratings:
-        return _with_rating(state, feedback.action, feedback.reward, feedback.item)
-
     def update(self, state: Ratings, action: Array, reward: Array) -> Ratings:
-        return _with_rating(state, action, reward, None)
+        item = None if self._held_feedback is None else self._held_feedback.item
+        return _with_rating(state, action, reward, item)
 
     def standing(self, state: Ratings, obs: Obs) -> Standing:
         dispersion, pooled = dispersions(state.arms, obs.problem)
