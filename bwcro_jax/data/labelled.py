@@ -13,13 +13,17 @@ from bwcro_jax.errors import InputError
 
 
 class Labelled(NamedTuple):
-    """`[rows, components]` encoded rows, and `[rows]` indices into `classes`."""
+    """`[rows, components]` encoded rows, and `[rows]` indices into `classes`.
+
+    `values` are the classes that occur, in the types that they were given in.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
     classes: tuple[str, ...]
     report: Report
     encoder: Encoder
+    values: list[object]
 
 
 def read_labelled(given: TableInput, label: ColumnKey, components: int | None = None) -> Labelled:
@@ -35,4 +39,4 @@ def read_labelled(given: TableInput, label: ColumnKey, components: int | None = 
         "class_counts": np.bincount(labels).tolist(),
         "rank": rows.shape[1],
     }
-    return Labelled(rows, labels, classes, report | table.report, encoder)
+    return Labelled(rows, labels, classes, report | table.report, encoder, table.values["label"])

@@ -33,6 +33,7 @@ class TableLog(NamedTuple):
         report: what was read, with each arm's name under "actions".
         kept: `[events]`, each one's chance of being kept, if the actions were not uniform.
         encoder: what made `rows` from a table's columns, if it had any.
+        values: the actions that occur, in the types that they were given in.
     """
 
     rows: np.ndarray
@@ -42,6 +43,7 @@ class TableLog(NamedTuple):
     report: Report
     kept: np.ndarray | None = None
     encoder: Encoder | None = None
+    values: Sequence[object] = ()
 
 
 def read_log(
@@ -80,7 +82,8 @@ def read_log(
         rows, encoder = encode_table(table, components)
         codes = arm_codes(len(names), coding, rows.shape[1])
     report = {"events": len(actions), "actions": list(names), "skipped": {}} | facts | table.report
-    return TableLog(rows, codes, actions, rewards.astype(np.float32), report, kept, encoder)
+    values = table.values["action_column"]
+    return TableLog(rows, codes, actions, rewards.astype(np.float32), report, kept, encoder, values)
 
 
 def _as_listed(

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bwcro_jax.data.columns import Column, listing
+from bwcro_jax.data.columns import Cells, Column, listing
 from bwcro_jax.data.files import Report
+from bwcro_jax.data.frames import as_frame
 from bwcro_jax.data.raw_rows import Layout
 from bwcro_jax.data.sheets import ColumnKey, Sheet, fold
 from bwcro_jax.data.sources import TableInput, joined_cells, read_sheets
@@ -31,13 +32,17 @@ class Role(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The columns that play a role, the remaining `features`, and where they came from."""
+    """The columns that play a role, the remaining `features`, and where they came from.
+
+    `values` has the different cells of each role that names arms, in the types that they came in.
+    """
 
     roles: dict[str, Column]
     features: list[Column]
     rows: int
     layout: Layout
     report: Report
+    values: dict[str, list[object]]
 
 
 def read_table(
@@ -60,7 +65,7 @@ def read_table(
     for position in text & (dropped | categorical | role_at.keys()):
         other = role_at.get(position, "drop" if position in dropped else "categorical")
         raise InputError(f"text lists {first.names[position]!r}, which {other} names too")
-    found, features, ignored = {}, [], []
+    found, values, features, ignored = {}, {}, [], []
     for position, name in enumerate(first.names):
         option = role_at.get(position)
         if option is None and (position in dropped or not is_feature(fold(name))):
@@ -81,10 +86,12 @@ def read_table(
             features.append(column)
         else:
             found[option] = column
+            if not roles[option].numeric:
+                values[option] = _given_values(given, first, position, cells, column)
     marks = given.dialect.decimal, given.dialect.thousands
     layout = Layout(tuple(map(str, first.names)), *marks, first.sparse)
     report = _describe(features) | {"ignored": ignored, "sha256": digests}
-    return Table(found, features, sum(len(sheet.rows) for sheet in sheets), layout, report)
+    return Table(found, features, sum(len(sheet.rows) for sheet in sheets), layout, report, values)
 
 
 def _describe(features: Sequence[Column]) -> Report:
@@ -96,6 +103,21 @@ def _describe(features: Sequence[Column]) -> Report:
         "text": [column.name for column in features if column.is_text],
         "missing": {name: count for name, count in gaps.items() if count},
     }
+
+
+def _given_values(
+    given: TableInput, sheet: Sheet, position: int, cells: Cells, column: Column
+) -> list[object]:
+    """A text file has no types, so its numbers, and its true and false, are taken to be those."""
+    numbers, firsts = np.unique(column.values, return_index=True)
+    if given.table is not None:
+        return as_frame(given.table, "table").iloc[firsts, position].tolist()
+    if sheet.unit == "line" and column.levels is None:
+        return numbers.tolist() if np.any(numbers % 1) else list(map(int, numbers))
+    is_nominal = pa.types.is_dictionary(cells.array.type)
+    if not is_nominal and {level.lower() for level in column.levels or ()} == {"false", "true"}:
+        return [False, True]
+    return cells.array.take(firsts).to_pylist()
 
 
 def find_roles(sheet: Sheet, roles: Mapping[str, Role]) -> dict[int, str]:

@@ -76,7 +76,7 @@ class Classification(DataEnv):
             payoffs=payoffs,
             told=self._with_rewards(told, payoffs, data.labels),
             order=self.order,
-            facts=Facts(report | {"dim": dim}, data.encoder),
+            facts=Facts(report | {"dim": dim}, data.encoder, data.values),
         )
 
     def _read(self) -> Labelled:

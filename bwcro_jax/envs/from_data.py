@@ -67,10 +67,14 @@ class DataEnv(Env):
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    """A loaded environment's report and encoder. All compare equal, so none causes a recompile."""
+    """A loaded environment's report and encoder. All compare equal, so none causes a recompile.
+
+    `values` are the table's classes or actions, in the types that they were given in.
+    """
 
     entries: Report = dataclasses.field(compare=False)
     encoder: Encoder | None = dataclasses.field(default=None, compare=False, repr=False)
+    values: Sequence[object] = dataclasses.field(default=(), compare=False, repr=False)
 
     def report(self) -> Report:
         return copy.deepcopy(self.entries)

@@ -1,6 +1,6 @@
 """Loaded logs. Each is held once, compactly, and builds an event's contexts when it is replayed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -86,7 +86,7 @@ class FixedArmLog(Log):
             rewards=log.rewards,
             kept=log.kept,
             told=told,
-            facts=_facts(log.report, told, log.encoder),
+            facts=_facts(log.report, told, log.encoder, log.values),
             rows=log.rows,
             codes=log.codes,
         )
@@ -171,7 +171,12 @@ def _describe(
     )
 
 
-def _facts(report: dict[str, Any], told: Problem, encoder: Encoder | None = None) -> Facts:
+def _facts(
+    report: dict[str, Any],
+    told: Problem,
+    encoder: Encoder | None = None,
+    values: Sequence[object] = (),
+) -> Facts:
     summary = {
         "arms": told.arms,
         "dim": told.dim,
@@ -179,4 +184,4 @@ def _facts(report: dict[str, Any], told: Problem, encoder: Encoder | None = None
         "effective_events": report["events"],
         "mean_reward": told.baseline,
     }
-    return Facts(summary | report, encoder)
+    return Facts(summary | report, encoder, values)
