@@ -1,16 +1,30 @@
-"""Writing a file so that a kill or a full disk leaves the old one whole."""
+"""Writing a file so that a kill, a full disk or a second writer leaves it whole."""
 
+import contextlib
 import os
+import secrets
+import threading
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+
+from bwcro_jax.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+
+_this_thread = threading.local()
 
 
 def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
     """Readers see the old file or the new one. A file that checks itself need not be `durable`."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    # Each writer has a file of its own. It keeps the suffix, by which leftovers are found.
+    name = f"{path.stem[:40]}.{secrets.token_hex(6)}{path.suffix[:20]}{PARTIAL_SUFFIX}"
+    partial = path.with_name(name)
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             file.write(content)
             if durable:
                 file.flush()
@@ -20,3 +34,42 @@ def write_atomically(path: Path, content: bytes | memoryview, *, durable: bool =
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def lock(file: BinaryIO, *, wait: bool) -> bool:
+    """Whether it got the lock. Closing the file frees it, so neither Ctrl-C nor a kill keeps it."""
+    try:
+        return filelock.lock_descriptor(file.fileno(), blocking=wait, poll_interval=0.005)
+    except OSError as error:
+        raise InputError(
+            f"cannot lock files in {Path(file.name).parent} ({error.strerror}); "
+            "choose a folder on a file system that has locks, such as a local disk"
+        ) from None
+
+
+def in_turn(path: Path, update: Callable[[], None]) -> None:
+    """Call `update` while no other process or thread does so for this path."""
+    marker = path.absolute().with_name(f".{path.name}.saving")
+    held = getattr(_this_thread, "file", None)
+    if held is not None and not held.closed and held.name == str(marker):
+        return update()  # from a signal handler, which would wait for its own thread for ever
+    while True:
+        with marker.open("ab") as file:
+            _this_thread.file = file
+            try:
+                lock(file, wait=True)
+            except InputError as error:
+                # A refusal would lose what the caller has to save.
+                warnings.warn(
+                    f"two saves at once could overwrite each other: {error}", stacklevel=2
+                )
+            try:
+                if not os.path.samestat(os.fstat(file.fileno()), marker.stat()):
+                    continue
+            except FileNotFoundError:  # the last holder has removed the file that this one locked
+                continue
+            try:
+                return update()
+            finally:
+                with contextlib.suppress(OSError):  # Windows keeps a file that is open
+                    marker.unlink()

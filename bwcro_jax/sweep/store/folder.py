@@ -8,10 +8,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import filelock
 import xarray as xr
 
-from bwcro_jax.atomic import PARTIAL_SUFFIX
+from bwcro_jax.atomic import PARTIAL_SUFFIX, lock
 from bwcro_jax.errors import InputError, naming
 from bwcro_jax.sweep.store import files
 from bwcro_jax.sweep.store.assembly import Assembly, Shard
@@ -104,11 +103,9 @@ def claim(folder: Path, wanted: Stage, grow: Grow, overwrite: bool) -> Iterator[
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; the output must be a folder")
     (folder / SHARDS).mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another process is running a sweep in {folder}") from None
-    with lock:
+    with (folder / LOCK).open("ab") as file:
+        if not lock(file, wait=False):
+            raise InputError(f"another process is running a sweep in {folder}")
         standing = _adopt(folder, wanted, grow, overwrite)
         for leftover in (folder / SHARDS).glob(f"*.shard{PARTIAL_SUFFIX}"):
             leftover.unlink()
