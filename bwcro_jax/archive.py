@@ -10,7 +10,7 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -52,18 +52,35 @@ class Archive:
         with path.open("rb") as file:
             return file.read(len(self.magic)) == self.magic
 
-    def write(self, path: Path, header: Json, arrays: Sequence[np.ndarray]) -> None:
+    def digest(self, file: BinaryIO) -> bytes:
+        """The digest that a file of this sort states, which tells it from any other."""
+        file.seek(len(self.magic))
+        file.readline(16)
+        return file.read(_DIGEST_BYTES)
+
+    def pack(self, header: Json, arrays: Sequence[np.ndarray]) -> bytes:
         buffer, save = io.BytesIO(), np.savez_compressed if self.lasting else np.savez
-        save(buffer, *arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
+        try:
+            save(buffer, *arrays, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
+        except Exception as error:
+            # An interrupted zip file fails to close, which would hide the Ctrl-C from the caller.
+            if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
+                raise error.__context__ from None
+            raise
         payload = buffer.getvalue()
-        opening = b"%s%d\n%s" % (self.magic, self.version, hashlib.sha256(payload).digest())
-        write_atomically(path, opening + payload, durable=self.lasting)
+        return b"%s%d\n%s%s" % (self.magic, self.version, hashlib.sha256(payload).digest(), payload)
+
+    def write(self, path: Path, header: Json, arrays: Sequence[np.ndarray]) -> None:
+        write_atomically(path, self.pack(header, arrays), durable=self.lasting)
 
     def read(self, path: Path) -> tuple[Json, list[np.ndarray]]:
         with path.open("rb") as file:
-            if file.read(len(self.magic)) != self.magic:
-                raise InputError(f"it is not a saved {self.subject}")
-            line, content = file.readline(16), file.read()
+            return self.unpack(file)
+
+    def unpack(self, file: BinaryIO) -> tuple[Json, list[np.ndarray]]:
+        if file.read(len(self.magic)) != self.magic:
+            raise InputError(f"it is not a saved {self.subject}")
+        line, content = file.readline(16), file.read()
         version = int(line) if line.removesuffix(b"\n").isdigit() else 0
         if version > self.version:
             raise InputError(f"it has format version {version}; upgrade bwcro_jax to open it")

@@ -6,7 +6,6 @@ directly, reads the arrays where they are, and writes only those that the policy
 
 import dataclasses
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 
 from bwcro_jax import compiler
+from bwcro_jax.agent.changes import Change
 from bwcro_jax.agent.stepping import Memory, Situation
 from bwcro_jax.engine.batching import Traced
 from bwcro_jax.engine.job import Precision, numerics
@@ -75,7 +75,7 @@ def program_for(function: Function, like: Sequence[object], precision: Precision
 
 
 class Call:
-    """A program on one agent's arrays. `run` changes nothing, and `commit` keeps what it found."""
+    """A program on one agent's arrays. `run` alters nothing: `changes` keep what it found."""
 
     def __init__(
         self,
@@ -89,10 +89,13 @@ class Call:
         native = None if engine == "xla" else program.native
         if isinstance(native, compiler.Unsupported):
             raise native
-        self._old = list(memory) if native is None else [memory[x] for x in native.changed]
-        self._new = list(map(np.zeros_like, self._old))
+        old = list(memory) if native is None else [memory[x] for x in native.changed]
+        new = list(map(np.zeros_like, old))
+        self.changes: list[Change] = [
+            (operator.setitem, kept, ..., found) for kept, found in zip(old, new, strict=True)
+        ]
         self._numbers = np.zeros(list[Any](program.traced.jaxpr.out_avals)[-1].shape, np.int32)
-        results = [*self._new, self._numbers]
+        results = [*new, self._numbers]
         if native is None:
             self._fill = _on_xla(program, fixed, varying, results)
         else:
@@ -101,10 +104,6 @@ class Call:
     def run(self) -> list[int]:
         self._fill()
         return self._numbers.tolist()
-
-    def commit(self) -> None:
-        # No Python runs between the copies, so Ctrl-C cannot leave half a state.
-        list(map(operator.setitem, self._old, itertools.repeat(...), self._new))  # type: ignore[arg-type]
 
 
 def _on_xla(

@@ -9,6 +9,8 @@ import pandas as pd
 
 from bwcro_jax.agent.tickets import Purchase
 
+Answer = str | int | float | bool
+
 
 class _Pair(NamedTuple):
     action: int
@@ -19,18 +21,22 @@ class Decision(_Pair):
     """The pair `(action, pay)`: the arm to play, and whether to pay for a label.
 
     Attributes:
-        answer: the arm's name, if the problem's table names its arms.
+        answer: the arm's class or name, as the problem's table has it, if it has one.
         ticket: what to hand back with the label. It is the number of the step.
         source: the name of the seller to buy from, if there are `sources`.
         order: under `rounds`, the order that the label belongs to, from 1.
         item: where arms share their items, which one to rate, from 0.
     """
 
-    answer: str | None = None
+    answer: Answer | None = None
     ticket: int | None = None
     source: str | None = None
     order: int | None = None
     item: int | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every attribute as plain data. `json.dumps` of a decision gives only the pair."""
+        return {name: getattr(self, name) for name in (*self._fields, *Decision.__annotations__)}
 
     def __repr__(self) -> str:
         fields = self._asdict() | vars(self)
@@ -41,7 +47,7 @@ class Decision(_Pair):
 class Wording:
     """The names of the arms and of the sources, if any, and whether orders and items matter."""
 
-    answers: Sequence[str]
+    answers: Sequence[Answer]
     sources: Sequence[str]
     has_orders: bool
     has_items: bool
@@ -62,9 +68,10 @@ class Wording:
 
     def frame(self, decisions: Sequence[Decision], index: pd.Index | None) -> pd.DataFrame:
         """A column for each attribute that this agent's decisions can have."""
+        answers = pd.Series(self.answers).dtype
         kinds: dict[str, Any] = {
             "action": np.int64,
-            "answer": self.answers and object,
+            "answer": self.answers and (answers.type if answers.kind in "biuf" else object),
             "pay": bool,
             "ticket": "Int64",
             "source": self.sources and object,

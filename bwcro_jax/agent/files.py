@@ -1,6 +1,8 @@
 """A saved agent: its header and its arrays, in the package's checksummed archive."""
 
+import io
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +11,15 @@ import jax
 import numpy as np
 
 from bwcro_jax.archive import Archive, Json
+from bwcro_jax.atomic import in_turn, write_atomically
 from bwcro_jax.core.component import Tree
 from bwcro_jax.engine.batching import as_words, with_keys
 from bwcro_jax.errors import InputError
 
 _ARCHIVE = Archive("agent", version=2, lasting=True)
+
+# For each file that an agent loaded or saved, the digests of its own states that may be there.
+Versions = dict[Path, tuple[bytes | None, ...]]
 
 
 class Contents(NamedTuple):
@@ -22,6 +28,7 @@ class Contents(NamedTuple):
     header: Json
     leaves: list[np.ndarray]
     named: dict[str, np.ndarray]
+    versions: Versions
 
 
 def _layout(arrays: object) -> list[str]:
@@ -32,21 +39,58 @@ def _layout(arrays: object) -> list[str]:
     ]
 
 
-def holds_something_else(path: Path) -> bool:
-    """Whether writing here would destroy a file that is not a saved agent."""
-    if not path.is_file():
-        return path.exists()
-    return path.stat().st_size > 0 and not _ARCHIVE.begins(path)
-
-
-def write(path: Path, header: Json, tree: object, named: Mapping[str, np.ndarray]) -> None:
+def packed(header: Json, tree: object, named: Mapping[str, np.ndarray]) -> bytes:
     arrays = [*map(np.asarray, jax.tree.leaves(as_words(tree))), *named.values()]
-    _ARCHIVE.write(path, header | {"layout": _layout(tree), "named": list(named)}, arrays)
+    return _ARCHIVE.pack(header | {"layout": _layout(tree), "named": list(named)}, arrays)
+
+
+def _place(path: Path) -> Path:
+    """The entry that a save replaces, which may be a link."""
+    return path.parent.resolve() / path.name
+
+
+def _saved_digest(path: Path) -> bytes | None:
+    """None if there is no file, or an empty one. Anything but a saved agent is refused."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return None
+    if not path.is_file() or not _ARCHIVE.begins(path):
+        raise InputError(f"{path} is not a saved agent; pass overwrite=True to replace it")
+    with path.open("rb") as file:
+        return _ARCHIVE.digest(file)
+
+
+def write(path: Path, content: bytes, versions: Versions, overwrite: bool) -> None:
+    """Replace the file, unless it has changed since `versions` saw it, and add to them."""
+    place, digest = _place(path), _ARCHIVE.digest(io.BytesIO(content))
+
+    def update() -> None:
+        found = None if overwrite else _saved_digest(path)
+        if found not in (None, digest) and not any(found in own for own in versions.values()):
+            if place in versions:
+                raise InputError(
+                    f"{path} has changed since this agent loaded or saved it. Load it again and "
+                    "go on from there, save to another path, or pass overwrite=True to discard it"
+                )
+            warnings.warn(
+                f"replacing the agent in {path}, which this one was not loaded from. Use "
+                "Agent.load to go on from a saved agent, or overwrite=True to start afresh",
+                stacklevel=5,
+            )
+        # Noted first, since after an interrupt the file may be the old one or the new.
+        versions[place] = (*versions.get(place, ()), found, digest)
+        write_atomically(path, content)
+        versions[place] = (digest,)
+
+    try:
+        in_turn(place, update)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def read(path: Path) -> Contents:
     try:
-        header, arrays = _ARCHIVE.read(path)
+        with path.open("rb") as file:
+            (header, arrays), digest = _ARCHIVE.unpack(file), _ARCHIVE.digest(file)
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from None
     if isinstance(header, dict) and "named" not in header:
@@ -54,7 +98,9 @@ def read(path: Path) -> Contents:
     if not isinstance(header, dict) or len([*header["layout"], *header["named"]]) != len(arrays):
         raise InputError("it is damaged: its header does not list its arrays")
     count = len(header["layout"])
-    return Contents(header, arrays[:count], dict(zip(header["named"], arrays[count:], strict=True)))
+    named = dict(zip(header["named"], arrays[count:], strict=True))
+    versions: Versions = dict.fromkeys([_place(path), path.resolve()], (digest,))
+    return Contents(header, arrays[:count], named, versions)
 
 
 def _without_lane(entry: str) -> str:

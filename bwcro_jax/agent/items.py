@@ -8,12 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
+from bwcro_jax.agent.changes import Change, commit
 from bwcro_jax.agent.inputs import checked_numbers
 from bwcro_jax.core import InputError
+from bwcro_jax.data.columns import Cells
 from bwcro_jax.data.encoder import Encoder
 from bwcro_jax.data.plain_rows import PlainRows
+from bwcro_jax.data.raw_rows import Layout
+from bwcro_jax.data.text import Text
 from bwcro_jax.errors import naming, unknown
 
 _NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
@@ -25,6 +30,20 @@ class Batch(NamedTuple):
     size: int
     contexts: Iterable[np.ndarray | None]
     row_names: pd.Index | None = None
+
+
+class _FilledRows(Layout):
+    """Refuses a row with no text and nothing else, which would be answered as an average one."""
+
+    def cells(self, *args: Any) -> list[Cells]:  # type: ignore[override]
+        columns = super().cells(*args)
+        gaps = [pc.is_null(cells.array, nan_is_null=True).to_numpy() for cells in columns]
+        for row in np.flatnonzero(np.all(gaps, axis=0))[:1]:
+            raise InputError(
+                f"row {row} has no value for {columns[0].name!r} or any other feature, so "
+                'there is nothing to answer: leave it out, or give "" for an empty text'
+            )
+        return columns
 
 
 def _depth(given: object) -> int:
@@ -63,12 +82,13 @@ class ItemReader:
             return self._numbers(given, (self.arms, self.dim), self._wanted)
         if (row := self._plain_rows.encode(given)) is not None:
             return self._crossed(row)
-        rows = self.encoder.encode(given)
+        rows = self._strict_encoder.encode(given)
         if len(rows) != 1:
             raise InputError(f"`act` takes one row, and these are {len(rows):,}: use `act_batch`")
         return self._crossed(rows[0])
 
-    def many(self, given: Any) -> Batch:
+    def many(self, given: Any, labelled: bool = False) -> Batch:
+        """A row that is `labelled` may be empty, as it may in the table."""
         if not self.dim:
             if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < 0:
                 raise InputError(
@@ -88,7 +108,8 @@ class ItemReader:
                 f"(n, {self.arms}, {self.dim}), not {reprlib.repr(given)}"
             )
         is_column = isinstance(given, pd.Series) and given.name in self.encoder.layout.names
-        encoded = self.encoder.encode(given.to_frame() if is_column else given)
+        encoder = self.encoder if labelled else self._strict_encoder
+        encoded = encoder.encode(given.to_frame() if is_column else given)
         same = index is not None and len(index) == len(encoded)
         return Batch(len(encoded), map(self._crossed, encoded), index if same else None)
 
@@ -98,13 +119,15 @@ class ItemReader:
             return None
         shape = len(given), self.dim
         contexts = self._numbers(given, shape, f"numbers of shape (items, dim) = {shape}")
-        self.note(given)
+        commit(self.note(given))
         return contexts
 
-    def note(self, given: object) -> None:
-        """Remember the columns of the first frame of contexts."""
-        if not self.columns and (names := _names(given)):
-            self.columns = names if self.encoder is None or self._is_contexts(given) else []
+    def note(self, given: object) -> list[Change]:
+        """The change that remembers the columns of the first frame of contexts."""
+        if self.columns or not (names := _names(given)):
+            return []
+        is_contexts = self.encoder is None or self._is_contexts(given)
+        return [(setattr, self, "columns", names)] if is_contexts else []
 
     @functools.cached_property
     def _wanted(self) -> str:
@@ -116,10 +139,17 @@ class ItemReader:
         assert self.encoder is not None
         return PlainRows(self.encoder)
 
+    @functools.cached_property
+    def _strict_encoder(self) -> Encoder:
+        assert self.encoder is not None
+        if not any(isinstance(feature, Text) for feature in self.encoder.features):
+            return self.encoder
+        return dataclasses.replace(self.encoder, layout=_FilledRows(**vars(self.encoder.layout)))
+
     def _noted_one(self, position: int, given: object) -> np.ndarray | None:
         with naming(f"item {position}"):
             contexts = self.one(given)
-        self.note(given)
+        commit(self.note(given))
         return contexts
 
     def _is_contexts(self, given: Any) -> bool:

@@ -1,8 +1,6 @@
 """A policy and its state, stepped one call at a time. A call that fails changes nothing."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,6 +8,7 @@ import numpy as np
 
 from bwcro_jax import compiler
 from bwcro_jax.agent import stepping
+from bwcro_jax.agent.changes import Change, commit
 from bwcro_jax.agent.compiled import Call, Function, program_for
 from bwcro_jax.agent.inputs import Label
 from bwcro_jax.agent.stepping import Situation
@@ -20,7 +19,11 @@ from bwcro_jax.engine.job import Precision, cast, numerics
 
 
 class Mind:
-    """Holds the arrays that compiled calls read: the situation, the memory, and their inputs."""
+    """Holds the arrays that compiled calls read: the situation, the memory, and their inputs.
+
+    A call of many steps works on the memory as a draft, while `_checkpoint` holds the real one.
+    If it fails or is interrupted there is nothing to undo until the next call, which `recover`s.
+    """
 
     def __init__(
         self, situation: Situation, precision: Precision, engine: Engine, late: bool
@@ -32,10 +35,11 @@ class Mind:
             blanks = jax.eval_shape(as_words, (jax.tree.leaves(self._like), view, feedback))
         arrays = jax.tree.map(lambda blank: np.zeros(blank.shape, blank.dtype), blanks)
         self._memory, self._view, self._feedback = arrays
+        self._checkpoint: list[np.ndarray] | None = None
         self._compile()
         if self._start.run()[0]:
             raise InputError("`init` puts a NaN in the policy's state")
-        self._start.commit()
+        commit(self._start.changes)
 
     def checked_shapes(self, late: bool) -> tuple[Any, ...]:
         with numerics(self.precision):
@@ -64,33 +68,44 @@ class Mind:
     def __reduce__(self) -> tuple[object, ...]:
         """A copy gets arrays of its own, and calls that point to them."""
         arguments = self.situation, self.precision, self._asked, self._late
-        return Mind, arguments, self._memory
+        return Mind, arguments, self._checkpoint or self._memory
 
     def __setstate__(self, memory: list[np.ndarray]) -> None:
         list(map(np.copyto, self._memory, memory))
 
     @property
     def state(self) -> Any:
-        """A copy of the policy's state."""
-        arrays = jax.tree.unflatten(jax.tree.structure(self._like), map(np.copy, self._memory))
-        return with_keys(arrays.state, self._like.state)
+        """A copy of the policy's state after the last call that finished."""
+        return self._state_in(self._checkpoint or self._memory)
 
-    @state.setter
-    def state(self, state: object) -> None:
+    @property
+    def draft(self) -> Any:
+        """A copy of the state that the next step would start from."""
+        return self._state_in(self._memory)
+
+    @draft.setter
+    def draft(self, state: object) -> None:
         leaves = jax.tree.leaves(as_words(state))
         list(map(np.copyto, self._memory[:-1], leaves))
 
-    @contextlib.contextmanager
-    def undone_on_error(self) -> Iterator[None]:
-        before = list(map(np.copy, self._memory))
-        try:
-            yield
-        except BaseException:
-            self.__setstate__(before)
-            raise
+    def _state_in(self, memory: list[np.ndarray]) -> Any:
+        arrays = jax.tree.unflatten(jax.tree.structure(self._like), map(np.copy, memory))
+        return with_keys(arrays.state, self._like.state)
 
-    def act(self, book: Book, contexts: np.ndarray | None) -> tuple[int, int]:
-        """Take the step after the book's last. Returns the action, and the source or 0."""
+    def recover(self) -> None:
+        """Drop an unfinished draft. If this is interrupted too, it can be done again."""
+        if self._checkpoint is not None:
+            self.__setstate__(self._checkpoint)
+            self._checkpoint = None
+
+    def start_draft(self) -> Change:
+        """Returns the change that makes the draft real."""
+        self.recover()
+        self._checkpoint = list(map(np.copy, self._memory))
+        return setattr, self, "_checkpoint", None
+
+    def act(self, book: Book, contexts: np.ndarray | None) -> tuple[int, int, list[Change]]:
+        """The step after the book's last: its action, its source or 0, and its changes."""
         view, t = self._view, book.steps + 1
         view.t[()] = t
         if contexts is not None:
@@ -110,14 +125,13 @@ class Mind:
             )
         if not 0 <= source <= sources:
             raise InputError(f"the policy buys from source {source}, but there are {sources}")
-        self._act.commit()
-        return action, source
+        return action, source, self._act.changes
 
     def played(self, action: int) -> np.ndarray:
         """`[dim]`, an arm's context on the last step."""
         return self._view.contexts[action].copy()
 
-    def learn(self, purchase: Purchase, label: Label, age: int) -> None:
+    def learn(self, purchase: Purchase, label: Label, age: int) -> list[Change]:
         feedback, call = self._feedback, self._learn
         feedback.action[()], feedback.source[()] = purchase.action, purchase.source
         feedback.reward[()], feedback.age[()] = label.reward, age
@@ -131,4 +145,4 @@ class Mind:
             call = self._call(stepping.update, feedback)
         if call.run()[0]:
             raise InputError(f"reward = {label.reward} would put a NaN in the policy's state")
-        call.commit()
+        return call.changes

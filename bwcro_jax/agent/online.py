@@ -1,22 +1,23 @@
 """The agent: one trial of a policy, whose items and labels come from its user."""
 
-import contextlib
 import copy
 import os
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bwcro_jax.agent import files, saving, teaching
+from bwcro_jax.agent.changes import Change, commit
 from bwcro_jax.agent.decisions import Decision, Wording
 from bwcro_jax.agent.inputs import LabelReader, is_many, listed
 from bwcro_jax.agent.items import ItemReader
 from bwcro_jax.agent.mind import Mind
 from bwcro_jax.agent.setup import Options, checked_setup
+from bwcro_jax.agent.tickets import Book
 from bwcro_jax.core import Env, InputError, Labels, Problem
 from bwcro_jax.data.raw_rows import RawRows
 from bwcro_jax.engine.batching import Engine
@@ -27,6 +28,14 @@ from bwcro_jax.limits import MAX_BATCH
 from bwcro_jax.spec.components import LabelsLike, PolicyLike
 
 _FOR_A_QUEUE = 'tell the agent how many steps a label takes, as in labels={"delay": 100}'
+
+
+class _Draft(NamedTuple):
+    """Copies for a call of many steps to work on, and the changes that make them the agent's."""
+
+    book: Book
+    items: ItemReader
+    changes: list[Change]
 
 
 class Agent:
@@ -42,7 +51,8 @@ class Agent:
             outstanding.
         seed, trial: the random stream, which is the one that `trace` gives the same trial.
 
-    Misuse raises `InputError`, and leaves the agent as it was.
+    Misuse raises `InputError`, and leaves the agent as it was. A call that Ctrl-C interrupts has
+    taken full effect or none: `steps`, `tickets` and `taught` say which.
 
     >>> import bwcro_jax as bw
     >>> agent = bw.Agent("ucb", bw.Problem(arms=2), horizon=50, cost=1, labels={"delay": 5})
@@ -51,6 +61,8 @@ class Agent:
     >>> agent.steps, agent.labels, list(agent.tickets)
     (2, 1, [1])
     """
+
+    _last_decision: Decision | pd.DataFrame | None = None
 
     def __init__(
         self,
@@ -69,14 +81,16 @@ class Agent:
         options = Options.of(given | {"precision": precision, "engine": engine})
         setup = checked_setup(policy, problem, labels, options)
         mind = Mind(setup.situation(), precision, engine, setup.late)
-        self._assemble(saving.Parts(setup, mind, setup.empty_book(), []))
+        self._assemble(saving.Parts(setup, mind, setup.empty_book(), []), {})
 
-    def _assemble(self, parts: saving.Parts) -> None:
+    def _assemble(self, parts: saving.Parts, versions: files.Versions) -> None:
         self._setup, self._mind, self._book, columns = parts
-        problem, (answers, classes, encoder, codes) = self._setup.problem, self._setup.table
+        self._versions = versions
+        problem, table = self._setup.problem, self._setup.table
         self._last_step = self._setup.last_step
-        self._items = ItemReader(problem.arms, problem.dim, encoder, codes, columns)
-        self._reader = LabelReader(problem, classes)
+        self._items = ItemReader(problem.arms, problem.dim, table.encoder, table.codes, columns)
+        self._reader = LabelReader(problem, table.classes)
+        answers = table.values or table.answers
         sources = list((problem.labels or Labels()).sources or ())
         self._wording = Wording(answers, sources, self._book.rounds is not None, problem.items > 0)
         if self._mind.obstacle:
@@ -91,6 +105,16 @@ class Agent:
     def labels(self) -> int:
         """How many of the labels that it paid for have been given to it."""
         return self._book.labels
+
+    @property
+    def taught(self) -> int:
+        """How many labels `teach` has given it."""
+        return self._book.taught
+
+    @property
+    def last_decision(self) -> Decision | pd.DataFrame | None:
+        """The result of the last `act` or `act_batch` that took effect. It is not saved."""
+        return self._last_decision
 
     @property
     def spent(self) -> float:
@@ -133,6 +157,9 @@ class Agent:
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_versions": {}} | state)  # which an older pickle lacks
+
     def act(self, contexts: RawRows | None = None) -> Decision:
         """Take a step on one item: its `[arms, dim]` contexts, or a raw row of the table."""
         if self._book.tickets and not self._book.is_queue:
@@ -141,8 +168,9 @@ class Agent:
                 f"will not arrive. To go on while you wait, {_FOR_A_QUEUE}"
             )
         self._check_room(1)
-        decision = self._step(self._items.one(contexts))
-        self._items.note(contexts)
+        self._mind.recover()
+        decision, changes = self._step(self._book, self._items.one(contexts))
+        commit([*changes, *self._items.note(contexts), (setattr, self, "_last_decision", decision)])
         return decision
 
     def act_batch(self, items: RawRows | int) -> pd.DataFrame:
@@ -152,12 +180,23 @@ class Agent:
         """
         if not self._book.is_queue:
             raise InputError(f"the labels of a batch arrive after it, so {_FOR_A_QUEUE}")
-        with self._undone_on_error():
-            batch = self._items.many(items)
-            if batch.size > MAX_BATCH:
-                raise InputError(f"{batch.size:,} items are past a batch's limit of {MAX_BATCH:,}")
-            self._check_room(batch.size)
-            return self._wording.frame(list(map(self._step, batch.contexts)), batch.row_names)
+        draft, decisions = self._draft(), []
+        batch = draft.items.many(items)
+        if batch.size > MAX_BATCH:
+            raise InputError(f"{batch.size:,} items are past a batch's limit of {MAX_BATCH:,}")
+        self._check_room(batch.size)
+        for contexts in batch.contexts:
+            decision, changes = self._step(draft.book, contexts)
+            commit(changes)
+            decisions.append(decision)
+        frame = self._wording.frame(decisions, batch.row_names)
+        commit([*draft.changes, (setattr, self, "_last_decision", frame)])
+        return frame
+
+    def _draft(self) -> _Draft:
+        book, items = self._book.copy(), copy.copy(self._items)
+        changes = [(setattr, self, "_book", book), (setattr, self, "_items", items)]
+        return _Draft(book, items, [*changes, self._mind.start_draft()])
 
     def _check_room(self, steps: int) -> None:
         if steps > (left := self._last_step - self._book.steps):
@@ -166,15 +205,24 @@ class Agent:
                 fault = f"the batch has {steps:,} items, and the horizon has {left:,} steps left"
             raise InputError(f"{fault}; an agent made with horizon = None needs no end")
 
-    def _step(self, contexts: np.ndarray | None) -> Decision:
-        book = self._book
-        action, source = self._mind.act(book, contexts)
+    def _step(self, book: Book, contexts: np.ndarray | None) -> tuple[Decision, list[Change]]:
+        action, source, changes = self._mind.act(book, contexts)
         if not source or book.orders_left == 0:
-            book.pass_step()
-            return self._wording.decision(action)
+            return self._wording.decision(action), changes + book.pass_step()
         context = None if contexts is None else self._mind.played(action)
-        purchase = book.pay_step(action, source, context)
-        return self._wording.decision(action, book.steps, purchase)
+        purchase, paying = book.pay_step(action, source, context)
+        return self._wording.decision(action, book.steps + 1, purchase), changes + paying
+
+    def checked_ticket(self, ticket: ArrayLike) -> str | list[str]:
+        """An outstanding ticket, or a list of them, as text that carries a check: "t17-5be1c9a0".
+
+        `learn` and `skip` take it as a ticket, and refuse it if their own step of that number paid
+        for something else, as in a copy that has acted on other items.
+        """
+        book = self._book
+        if is_many(ticket):
+            return list(map(book.checked, book.all_found(ticket)))
+        return book.checked(book.found(ticket))
 
     def learn(
         self,
@@ -189,29 +237,33 @@ class Agent:
         """
         book = self._book
         if not is_many(ticket):
-            self._absorb(one := book.found(ticket), reward, true_class)
-            return book.close(one, answered=True)
+            self._mind.recover()
+            return commit(self._answer(book, book.found(ticket), reward, true_class))
         if isinstance(ticket, Set | Mapping):
             raise InputError("list the tickets, in the order of their labels")
         tickets = book.all_found(ticket)
         rewards = listed("reward", reward, len(tickets), "ticket")
         classes = listed("true_class", true_class, len(tickets), "ticket")
-        with self._undone_on_error():
-            for one, *label in zip(tickets, rewards, classes, strict=True):
-                with naming(f"ticket {one}"):
-                    self._absorb(one, *label)
-                self._book.close(one, answered=True)
+        draft = self._draft()
+        for one, *label in zip(tickets, rewards, classes, strict=True):
+            with naming(f"ticket {one}"):
+                commit(self._answer(draft.book, one, *label))
+        commit(draft.changes)
 
-    def _absorb(self, ticket: int, reward: object, true_class: object) -> None:
-        purchase = self._book.tickets[ticket]
+    def _answer(self, book: Book, ticket: int, reward: object, true_class: object) -> list[Change]:
+        purchase = book.tickets[ticket]
         label = self._reader.label(purchase.action, reward, true_class)
-        self._mind.learn(purchase, label, age=self._book.steps - ticket)
+        changes = self._mind.learn(purchase, label, age=book.steps - ticket)
+        return changes + book.close(ticket, answered=True)
 
     def skip(self, ticket: ArrayLike | None = None) -> None:
         """Give up on a ticket, or a list of them, so that the policy stops waiting for it."""
-        book = self._book
-        for one in book.all_found(ticket) if is_many(ticket) else [book.found(ticket)]:
-            book.close(one, answered=False)
+        if not is_many(ticket):
+            return commit(self._book.close(self._book.found(ticket), answered=False))
+        book = self._book.copy()
+        for one in book.all_found(ticket):
+            commit(book.close(one, answered=False))
+        self._book = book
 
     def teach(
         self,
@@ -226,31 +278,25 @@ class Agent:
 
         They take no step, and count towards no budget. `source` is the seller that they are like.
         """
-        with self._undone_on_error():
-            lessons = teaching.lessons(self._setup, self._items, items, action, reward, true_class)
-            teaching.teach(self._setup, self._mind, self._book, lessons, source)
-
-    @contextlib.contextmanager
-    def _undone_on_error(self) -> Iterator[None]:
-        before = self._book.copy(), self._items.columns
-        try:
-            with self._mind.undone_on_error():
-                yield
-        except BaseException:
-            self._book, self._items.columns = before
-            raise
+        book, reader, changes = self._draft()
+        lessons = teaching.lessons(self._setup, reader, items, action, reward, true_class)
+        teaching.teach(self._setup, self._mind, book, lessons, source)
+        commit(changes)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write one file, atomically. It replaces a saved agent, and other files if `overwrite`."""
-        if not overwrite and files.holds_something_else(Path(path)):
-            raise InputError(f"{path} is not a saved agent; pass overwrite=True to replace it")
+        """Write one file, atomically.
+
+        Without `overwrite`, it refuses a file that is not a saved agent, or that has changed since
+        this agent loaded or saved it. It warns as it replaces an agent that it has never seen.
+        """
         parts = saving.Parts(self._setup, self._mind, self._book, self._items.columns)
-        saving.save(Path(path), parts)
+        files.write(Path(path), saving.packed(parts), self._versions, overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], policy: PolicyLike | None = None) -> Self:
         """Go on from a saved agent. A policy with a class of your own must be passed again."""
         agent = cls.__new__(cls)
         with naming(str(path)):
-            agent._assemble(saving.load(Path(path), policy))
+            contents = files.read(Path(path))
+            agent._assemble(saving.restored(contents, policy), contents.versions)
         return agent

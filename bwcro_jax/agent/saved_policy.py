@@ -1,4 +1,4 @@
-"""Gets a saved agent's policy back, without importing anything that its file names."""
+"""Gets a saved agent's policy back, without importing any other code that its file names."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,9 @@ from typing import Any
 from bwcro_jax.core import InputError, Policy
 from bwcro_jax.spec.components import PolicyLike, build
 from bwcro_jax.spec.identity import describe, entries
+
+# `Advice.policy` may be this class. It is the package's own, though no spec names it as a kind.
+_PLANNERS_BATCH = "bwcro_jax.planning.batch:Batch"
 
 
 def _identity(description: object, like: object) -> dict[str, object]:
@@ -27,7 +30,7 @@ def saved_policy(description: Any, passed: PolicyLike | None) -> PolicyLike:
     if passed is None:
         # Built-in kinds and their modes are all plain words, and an import path never is.
         for value in _words(description):
-            if not value.isidentifier():
+            if not value.isidentifier() and value != _PLANNERS_BATCH:
                 raise InputError(
                     f"its policy uses {value!r}, which is not built in; "
                     "pass the policy as Agent.load(path, policy=...)"

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from bwcro_jax import __version__
 from bwcro_jax.agent import files
+from bwcro_jax.agent.changes import commit
 from bwcro_jax.agent.mind import Mind
 from bwcro_jax.agent.saved_policy import saved_policy
 from bwcro_jax.agent.setup import Options, Setup, Table, checked_setup
@@ -22,7 +22,7 @@ from bwcro_jax.spec.identity import describe
 
 Named = Mapping[str, np.ndarray]
 
-_COUNTS = ("steps", "labels", "orders_sent", "order_size")
+_COUNTS = ("steps", "labels", "taught", "orders_sent", "order_size")
 
 
 class Parts(NamedTuple):
@@ -44,9 +44,9 @@ def _under(prefix: str, named: Named) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): x for name, x in named.items() if name.startswith(prefix)}
 
 
-def save(path: Path, parts: Parts) -> None:
+def packed(parts: Parts) -> bytes:
     setup, mind, book, columns = parts
-    (answers, classes, encoder, codes), labels = setup.table, setup.problem.labels
+    (answers, classes, encoder, codes, values), labels = setup.table, setup.problem.labels
     told = {key: x for key, x in vars(setup.problem).items() if key not in ("labels", "key")}
     fitted, encoder_arrays = encoder.to_parts() if encoder else (None, {})
     header = {
@@ -56,13 +56,14 @@ def save(path: Path, parts: Parts) -> None:
         "labels": labels and describe(labels),
         "options": dataclasses.asdict(setup.options),
         "table": {"answers": list(answers), "classes": list(classes), "encoder": fitted},
+        "answer_values": list(values),  # outside "table", where earlier readers refuse a new key
         "columns": columns,
         "progress": {key: getattr(book, key) for key in _COUNTS},
     }
     named = {f"problem.{key}": np.asarray(x) for key, x in told.items() if np.ndim(x)}
     named |= {f"encoder.{name}": array for name, array in encoder_arrays.items()}
     named |= {} if codes is None else {"codes": codes}
-    files.write(path, header, _tree(setup, mind), named | _book_arrays(book))
+    return files.packed(header, _tree(setup, mind), named | _book_arrays(book))
 
 
 def _book_arrays(book: Book) -> dict[str, np.ndarray]:
@@ -77,23 +78,24 @@ def _book(progress: Json, named: Named, book: Book) -> Book:
         book.steps, book.labels, arm = progress["steps"], progress["labels"], progress["pending"]
         book.paid[0, 0] = book.labels + (arm is not None)
         if arm is not None:
-            book.open(book.steps, Purchase(arm, 1, 1, 0, None))
+            commit(book.open(book.steps, Purchase(arm, 1, 1, 0, None)))
         return book
+    progress = {"taught": 0} | progress  # which the first files of format 2 did not count
     vars(book).update({key: int(progress[key]) for key in _COUNTS})
     book.paid[...], book.rated[...] = named["paid"], named["rated"]
     rows = named["tickets"].tolist()
     contexts = named["contexts"] if len(named["contexts"]) else [None] * len(rows)
     for (ticket, action, source, order, item), context in zip(rows, contexts, strict=True):
-        book.open(ticket, Purchase(action, source, order, item, context))
+        commit(book.open(ticket, Purchase(action, source, order, item, context)))
     return book
 
 
-def load(path: Path, policy: PolicyLike | None) -> Parts:
-    header, leaves, named = files.read(path)
+def restored(contents: files.Contents, policy: PolicyLike | None) -> Parts:
+    header, leaves, named, _ = contents
     try:
         described, options = header["policy"], Options.of(header["options"])
         problem = Problem(**header["problem"], **_under("problem.", named))  # type: ignore[arg-type]
-        table = Table(**header.get("table", {}))
+        table = Table(**header.get("table", {}), values=header.get("answer_values", ()))
         if fitted := header.get("table", {}).get("encoder"):
             encoder = Encoder.from_parts(fitted, _under("encoder.", named))
             table = table._replace(encoder=encoder, codes=named["codes"])
@@ -109,5 +111,5 @@ def load(path: Path, policy: PolicyLike | None) -> Parts:
     if tree["solved"] is not None:
         situation = mind.situation._replace(policy=tree["solved"])  # type: ignore[arg-type]
         mind = Mind(situation, options.precision, options.engine, setup.late)
-    mind.state = tree["state"]
+    mind.draft = tree["state"]
     return Parts(setup._replace(table=table), mind, book, header.get("columns", []))

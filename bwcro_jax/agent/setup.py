@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bwcro_jax.agent.decisions import Answer
+from bwcro_jax.agent.inputs import Choices
 from bwcro_jax.agent.stepping import Situation
 from bwcro_jax.agent.tickets import Book
 from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy, Problem
@@ -42,12 +44,16 @@ class Options:
 
 
 class Table(NamedTuple):
-    """What an agent keeps of the table that its problem came from, if it came from one."""
+    """What an agent keeps of the table that its problem came from, if it came from one.
+
+    `answers` and `classes` are names. `values` are the answers in the types that the table has.
+    """
 
     answers: Sequence[str] = ()
     classes: Sequence[str] = ()
     encoder: Encoder | None = None
     codes: np.ndarray | None = None
+    values: Sequence[Answer] = ()
 
 
 class Setup(NamedTuple):
@@ -102,9 +108,27 @@ def checked_setup(
 def _table_of(env: Env) -> Table:
     table = Table(*names_of(env))
     facts, codes = getattr(env, "facts", None), getattr(env, "codes", None)
-    if isinstance(facts, Facts) and facts.encoder is not None and codes is not None:
+    if not isinstance(facts, Facts):
+        return table
+    table = table._replace(values=_as_given(table, facts.values))
+    if facts.encoder is not None and codes is not None:
         return table._replace(encoder=facts.encoder, codes=np.asarray(codes))
     return table
+
+
+def _as_given(table: Table, given: Sequence[object]) -> list[Answer]:
+    """Each answer as the cell that it was read from. One that JSON could not hold stays text."""
+    plain = (value.item() if isinstance(value, np.number | np.bool_) else value for value in given)
+    cells = [value for value in plain if isinstance(value, Answer)]
+    names = table.classes or table.answers
+    find = Choices("class", len(names), names).find
+    found = {names[at]: value for value in cells if (at := find(value)) >= 0}
+    # An answer that no row has is a number too, if the others are.
+    are_numbers = bool(cells) and not any(isinstance(value, str) for value in cells)
+    return [
+        found.get(name, int(name) if are_numbers and name.removeprefix("-").isdecimal() else name)
+        for name in table.answers
+    ]
 
 
 def _with_payoffs(problem: Problem) -> Problem:

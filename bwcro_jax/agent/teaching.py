@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bwcro_jax.agent.changes import commit
 from bwcro_jax.agent.inputs import Choices, Label, LabelReader, is_many, listed
 from bwcro_jax.agent.items import ItemReader
 from bwcro_jax.agent.mind import Mind
@@ -15,7 +16,7 @@ from bwcro_jax.core.component import with_fields
 from bwcro_jax.errors import naming
 from bwcro_jax.policies.wrappers.rationing import Counted
 
-Lesson = tuple[int, Label, np.ndarray | None]  # an action, its label and its context
+Lesson = list[tuple[int, Label, np.ndarray | None]]  # each arm's label and context, for one item
 
 
 def lessons(
@@ -42,19 +43,21 @@ def lessons(
             else:  # a class tells what every answer would have paid
                 arms = list(range(problem.arms))
             labels = [reader.label(one, value, truth) for one in arms]
-        for one, label in zip(arms, labels, strict=True):
-            yield one, label, context if context is None or played is not None else context[one]
+        yield [
+            (one, label, context if context is None or played is not None else context[one])
+            for one, label in zip(arms, labels, strict=True)
+        ]
 
 
 def _arm(given: object, by_name: Choices, by_position: Choices) -> int:
-    """Text is a decision's `answer`, and a number is its `action`."""
+    """Text is an arm's name. A number is its position or its name, and must not be both."""
     if isinstance(given, str):
         return by_name.position(given)
-    if by_name.find(given) not in (-1, by_position.find(given)):
+    if len({by_name.find(given), by_position.find(given)} - {-1}) > 1:
         raise InputError(
             f"action = {given} could be an arm's position or its name: give names as text"
         )
-    return by_position.position(given)
+    return by_name.find(given) if by_name.find(given) >= 0 else by_position.position(given)
 
 
 def _contexts(
@@ -62,13 +65,16 @@ def _contexts(
 ) -> Iterable[np.ndarray | None]:
     if not items.dim:
         return [items.one(given)] * count
-    size, contexts = (len(played), played) if played is not None else items.many(given)[:2]
+    size, contexts = (
+        (len(played), played) if played is not None else items.many(given, labelled=True)[:2]
+    )
     if size != count:
         raise InputError(f"there are {size:,} items for {count:,} labels")
     return contexts
 
 
 def teach(setup: Setup, mind: Mind, book: Book, taught: Iterable[Lesson], source: object) -> None:
+    """It changes `book` and the mind's draft."""
     labels = setup.problem.labels or Labels()
     names = list(labels.sources or ())
     if source is None and len(names) > 1:
@@ -80,11 +86,13 @@ def teach(setup: Setup, mind: Mind, book: Book, taught: Iterable[Lesson], source
         with naming("a label from before is like a late one"):
             setup.policy.check(with_fields(setup.problem, labels=with_fields(labels, delay=1)))
             mind.checked_shapes(late=True)
-    before = mind.state
-    for action, label, context in taught:
-        mind.learn(Purchase(action, seller, 0, book.rated.item(action), context), label, age=0)
-        book.rated[action] += 1
-    mind.state = _uncounted(mind.state, before)
+    for lesson in taught:
+        for action, label, context in lesson:
+            purchase = Purchase(action, seller, 0, book.rated.item(action), context)
+            commit(mind.learn(purchase, label, age=0))
+            book.rated[action] += 1
+        book.taught += 1
+    mind.draft = _uncounted(mind.draft, mind.state)
 
 
 def _uncounted(after: object, before: object) -> object:

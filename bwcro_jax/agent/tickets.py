@@ -2,14 +2,21 @@
 
 import copy
 import dataclasses
+import hashlib
 import numbers
+import re
 import reprlib
 from collections.abc import Iterable
+from operator import delitem, setitem
 from typing import NamedTuple
 
 import numpy as np
 
+from bwcro_jax.agent.changes import Change
 from bwcro_jax.core import InputError
+
+# It starts with a letter, so that no spreadsheet takes it for a number or a date.
+_CHECKED = re.compile(r"t([0-9]{1,19})-[0-9a-f]{8}")
 
 
 class Purchase(NamedTuple):
@@ -33,12 +40,14 @@ class Purchase(NamedTuple):
 class Book:
     """A ticket is the number of the step that paid. `tickets` has the open ones, oldest first.
 
+    Its methods return changes for the caller to commit, with those of the policy's state.
+
     Attributes:
         paid, outstanding: `[sources, arms]` labels paid for, and those of them that are open.
         rated: `[arms]` labels paid for or taught.
         is_queue: whether many tickets may be open at once.
         rounds: the most orders, if there is a limit.
-        labels: how many tickets were answered.
+        labels, taught: how many tickets were answered, and how many labels were taught.
     """
 
     paid: np.ndarray
@@ -48,6 +57,7 @@ class Book:
     rounds: int | None
     steps: int = 0
     labels: int = 0
+    taught: int = 0
     orders_sent: int = 0
     order_size: int = 0
     tickets: dict[int, Purchase] = dataclasses.field(default_factory=dict)
@@ -64,29 +74,48 @@ class Book:
     def orders_left(self) -> int | None:
         return None if self.rounds is None else self.rounds - self.orders_sent
 
-    def pass_step(self) -> None:
+    def pass_step(self) -> list[Change]:
         """A step that pays for nothing sends the open order."""
-        self.orders_sent += self.order_size > 0
-        self.order_size = 0
-        self.steps += 1
+        changes: list[Change] = [(setattr, self, "steps", self.steps + 1)]
+        if self.order_size:
+            changes.append((setattr, self, "orders_sent", self.orders_sent + 1))
+            changes.append((setattr, self, "order_size", 0))
+        return changes
 
-    def pay_step(self, action: int, source: int, context: np.ndarray | None) -> Purchase:
+    def pay_step(
+        self, action: int, source: int, context: np.ndarray | None
+    ) -> tuple[Purchase, list[Change]]:
         purchase = Purchase(action, source, self.orders_sent + 1, self.rated.item(action), context)
-        self.steps += 1
-        self.order_size += 1
-        self.rated[action] += 1
-        self.paid[source - 1, action] += 1
-        self.open(self.steps, purchase)
-        return purchase
+        place = source - 1, action
+        return purchase, [
+            (setattr, self, "steps", self.steps + 1),
+            (setattr, self, "order_size", self.order_size + 1),
+            (setitem, self.rated, action, purchase.item + 1),
+            (setitem, self.paid, place, self.paid.item(place) + 1),
+            *self.open(self.steps + 1, purchase),
+        ]
 
-    def open(self, ticket: int, purchase: Purchase) -> None:
-        self.tickets[ticket] = purchase
-        self.outstanding[purchase.source - 1, purchase.action] += 1
+    def open(self, ticket: int, purchase: Purchase) -> list[Change]:
+        place = purchase.source - 1, purchase.action
+        return [
+            (setitem, self.tickets, ticket, purchase),
+            (setitem, self.outstanding, place, self.outstanding.item(place) + 1),
+        ]
 
-    def close(self, ticket: int, answered: bool) -> None:
-        purchase = self.tickets.pop(ticket)
-        self.outstanding[purchase.source - 1, purchase.action] -= 1
-        self.labels += answered
+    def close(self, ticket: int, answered: bool) -> list[Change]:
+        purchase = self.tickets[ticket]
+        place = purchase.source - 1, purchase.action
+        return [
+            (delitem, self.tickets, ticket),
+            (setitem, self.outstanding, place, self.outstanding.item(place) - 1),
+            (setattr, self, "labels", self.labels + answered),
+        ]
+
+    def checked(self, ticket: int) -> str:
+        """An open ticket, with a digest of all that its label will be credited to."""
+        action, source, _, item, context = self.tickets[ticket]
+        facts = [ticket, action, source, item, *(() if context is None else context)]
+        return f"t{ticket}-{hashlib.sha256(np.array(facts, '<f8').tobytes()).hexdigest()[:8]}"
 
     def found(self, given: object) -> int:
         """The open ticket that a user means. Outside a queue, None stands for the only one."""
@@ -94,8 +123,17 @@ class Book:
             if not self.tickets:
                 raise InputError("no reward is awaited: one follows each `act` that says to pay")
             return next(iter(self.tickets))
-        ticket = given if type(given) is int else _whole_number(given)
+        if type(given) is int and given in self.tickets:
+            return given
+        return self._outstanding(*_parsed(given))
+
+    def _outstanding(self, ticket: int, checked: str | None) -> int:
         if ticket in self.tickets:
+            if checked and checked != self.checked(ticket):
+                raise InputError(
+                    f"ticket {checked} is another agent's: this one's step {ticket} paid for "
+                    "something else. Give the label to the agent, or the copy, that asked for it"
+                )
             return ticket
         if not 0 < ticket <= self.steps:
             raise InputError(
@@ -109,21 +147,24 @@ class Book:
 
     def all_found(self, given: Iterable[object]) -> list[int]:
         tickets: dict[int, None] = {}
-        for ticket in map(self.found, map(_whole_number, given)):
+        for one in given:
+            ticket = self._outstanding(*_parsed(one))
             if ticket in tickets:
                 raise InputError(f"ticket {ticket} is given twice")
             tickets[ticket] = None
         return list(tickets)
 
 
-def _whole_number(given: object) -> int:
-    """A ticket that has been through a vendor's spreadsheet may be 17.0 or "17"."""
+def _parsed(given: object) -> tuple[int, str | None]:
+    """A ticket's number, and its checked form if given. A spreadsheet may give 17.0 or "17"."""
     value = given[()] if isinstance(given, np.ndarray) else given
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 20:
-        return int(value)
+        return int(value), None
+    if isinstance(value, str) and (checked := _CHECKED.fullmatch(value.strip().lower())):
+        return int(checked[1]), checked[0]
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0:
-        return int(value)  # type: ignore[call-overload]
+        return int(value), None  # type: ignore[call-overload]
     raise InputError(
         "a ticket is a whole number, the `ticket` of a decision that pays, "
-        f"not {reprlib.repr(given)}"
+        f"not {reprlib.repr(given)}. The text from `checked_ticket` will do too"
     )

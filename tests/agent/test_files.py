@@ -14,6 +14,7 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.agent import files
 from bwcro_jax.agent.saved_policy import saved_policy
+from bwcro_jax.planning.batch import Batch
 from bwcro_jax.spec.values import alternatives
 
 TWO_ARMS = bw.Problem(arms=2)
@@ -45,9 +46,9 @@ def saved(tmp_path):
 
 
 def rewrite(path, change):
-    header, leaves, named = files.read(path)
+    header, leaves, named, _ = files.read(path)
     change(header)
-    files.write(path, header, leaves, named)
+    path.write_bytes(files.packed(header, leaves, named))
 
 
 def test_format_version_1_still_opens():
@@ -130,6 +131,16 @@ def test_an_own_policy_is_passed_again_and_must_match(tmp_path):
     loaded = bw.Agent.load(path, policy=policy)
     assert [loaded.act() for _ in range(30)] == [agent.act() for _ in range(30)]
     assert loaded.state.base[1] == 31
+
+
+def test_the_planners_batch_policy_need_not_be_passed_again(tmp_path):
+    agent = bw.Agent(Batch(each=2), TWO_ARMS, horizon=10, cost=1)
+    agent.save(tmp_path / "agent")
+    agent, paid = bw.Agent.load(tmp_path / "agent"), []
+    while (decision := agent.act()).pay:
+        paid.append(decision.action)
+        agent.learn(decision.action)
+    assert (sorted(paid), decision.action) == ([0, 0, 1, 1], 1)
 
 
 @pytest.mark.parametrize("kind", bw.policies.KINDS)

@@ -1,5 +1,7 @@
 """Items as users have them: frames of contexts, and raw rows of a table."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,10 +108,89 @@ def test_classes_that_are_numbers_are_found_by_name_not_position():
     for given in (2, 2.0, "2", np.int8(2)):
         answer = agent.act({"x": 1.5}).answer
         agent.learn(true_class=given)
-        assert agent.state["last"].reward == (answer == "2")
+        assert agent.state["last"].reward == (answer == 2)
     refused(agent, lambda: agent.teach([{"x": 1}], action=[2], reward=[1]), "position or its name")
     agent.teach([{"x": 1}], action=["2"], reward=[1])
     assert agent.state["last"].action == 1
+
+
+def answers_of(env):
+    """An agent that plays at random, and the answer that it gave for each arm."""
+    agent = bw.Agent(Witness(), env, horizon=12, cost=1, labels={"delay": 1})
+    batch = agent.act_batch([{"x": 1.0}] * 12)
+    return agent, batch.drop_duplicates("action").sort_values("action").answer
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        [0, 1],
+        [-1, 10],
+        [0.5, 1.5],
+        [False, True],
+        ["0", "1"],
+        ["01", "02"],
+        pd.Categorical([3, 4]),
+        np.array([np.int8(3), np.int8(4)], object),
+    ],
+    ids=str,
+)
+def test_an_answer_equals_the_class_that_was_given(classes, tmp_path):
+    env = bw.envs.Classification(table={"x": [1.0, 2.0], "y": classes}, label="y")
+    agent, answers = answers_of(env)
+    assert answers.tolist() == list(classes)
+    assert answers.dtype.kind == pd.Series(list(classes)).dtype.kind
+
+    agent = bw.Agent(Witness(chance=1), env, horizon=12, cost=1, labels={"delay": 1})
+    agent.save(tmp_path / "agent")
+    agent = bw.Agent.load(tmp_path / "agent", Witness(chance=1))
+    decision = agent.act({"x": 1.0})
+    assert json.loads(json.dumps(decision.to_dict()))["answer"] == classes[decision.action]
+    agent.learn(true_class=decision.answer, ticket=decision.ticket)
+    assert agent.state["last"].reward == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("t.csv", [0, 1]),
+        ("t.csv", [False, True]),
+        ("t.csv", ["no", "yes"]),
+        ("t.parquet", [0, 1]),
+        ("t.parquet", [False, True]),
+        ("t.parquet", ["0", "1"]),
+    ],
+)
+def test_a_files_classes_keep_the_type_that_pandas_reads(name, classes, tmp_path):
+    write = pd.DataFrame.to_csv if name == "t.csv" else pd.DataFrame.to_parquet
+    write(pd.DataFrame({"x": [1.0, 2.0], "y": classes}), tmp_path / name, index=False)
+    _, answers = answers_of(bw.envs.Classification(path=str(tmp_path / name), label="y"))
+    assert list(map(repr, answers.tolist())) == list(map(repr, classes))
+
+
+def test_a_logs_actions_keep_their_type_and_can_be_taught():
+    log = pd.DataFrame({"x": [1.0, 2.0] * 3, "action": [10, 20] * 3, "reward": [0, 1] * 3})
+    agent, answers = answers_of(bw.envs.Replay(table=log))
+    assert answers.tolist() == [10, 20]
+    agent.teach([{"x": 1.0}], action=[20], reward=[1])
+    assert agent.state["last"].action == 1
+
+
+def test_a_row_without_its_text_is_not_answered():
+    env = bw.envs.Classification(**TABLE, drop=["links", "site"], reveals="class", payoffs=PAYOFFS)
+    agent, gappy = bw.Agent(Witness(), env, **OPTIONS), POSTS[:3].assign(text=["a", np.nan, "b"])
+    for row in ({"text": None}, {"text": np.nan}, {"text": pd.NA}, gappy.iloc[1], [None]):
+        refused(agent, lambda row=row: agent.act(row), "row 0 has no value for 'text'")
+    for rows in (gappy, gappy.text, ["a", None]):
+        refused(agent, lambda rows=rows: agent.act_batch(rows), "row 1 has no value for 'text'")
+    agent.act({"text": ""})
+    agent.teach(gappy, true_class=gappy.kind)
+    assert (agent.steps, agent.taught) == (1, 3)
+
+    agent, row = moderator(), {"text": None, "links": None, "site": None}
+    refused(agent, lambda: agent.act(row), "no value for 'text' or any other feature")
+    partly = row | {"links": 1}
+    np.testing.assert_allclose(seen(agent, partly), seen(agent, partly | {"text": ""}), atol=1e-6)
 
 
 def test_a_log_brings_its_encoder_too():

@@ -1,6 +1,8 @@
 """Tickets: many at once, answered late, in any order or never, alone or in batches."""
 
 import copy
+import io
+import json
 import pickle
 
 import jax
@@ -57,7 +59,7 @@ def test_fed_a_traces_labels_as_they_arrive_it_repeats_its_decisions(
         agent = bw.Agent(policy, env, **options)
         decisions = feed(agent, steps, busiest)
         assert len(agent.tickets) == steps.outstanding.sel(t=busiest).sum() > 1
-        agent.save(tmp_path / "agent")
+        agent.save(tmp_path / "agent", overwrite=True)
         agent = bw.Agent.load(tmp_path / "agent", policy)
         decisions += feed(agent, steps, HORIZON)
 
@@ -145,6 +147,51 @@ def test_tickets_that_came_back_in_a_spreadsheet():
     agent.learn(1, " 2")
     agent.learn(np.array(0), np.array(5))
     assert (list(agent.tickets), agent.state.total.sum()) == ([4], 2)
+
+
+def test_a_checked_ticket_is_refused_by_a_copy_that_acted_on_other_items(tmp_path):
+    policy, contexts = Witness(chance=1), np.random.default_rng(0).normal(size=(2, 9, 3, 2))
+    first = bw.Agent(policy, LINEAR, horizon=HORIZON, cost=1, labels=IN_ORDERS)
+    shared = first.checked_ticket(first.act(np.ones((3, 2))).ticket)
+    first.save(tmp_path / "agent")
+    ours, theirs = (bw.Agent.load(tmp_path / "agent", policy) for _ in range(2))
+    batch, other = ours.act_batch(contexts[0]), theirs.act_batch(contexts[1])
+    assert batch.ticket.equals(other.ticket) and (batch.action == other.action).any()
+    sheet = batch.assign(ticket=ours.checked_ticket(batch.ticket)).to_csv()
+    tickets = pd.read_csv(io.StringIO(sheet)).ticket
+
+    for ticket in tickets:
+        refused(theirs, lambda t=ticket: theirs.learn(1, t), f"{ticket} is another agent's")
+        refused(theirs, lambda t=ticket: theirs.skip([shared, t]), "is another agent's")
+    refused(ours, lambda: ours.learn([1, 1], [2, tickets[0]]), "ticket 2 is given twice")
+    theirs.learn(1, f" {shared.upper()} ")  # it was paid for before they parted
+    ours.save(tmp_path / "agent")
+    ours = bw.Agent.load(tmp_path / "agent", policy)
+    ours.learn(np.ones(9), tickets)
+    assert list(ours.tickets) == [1]
+    refused(ours, lambda: ours.learn(1, tickets[0]), "ticket 2 is not outstanding")
+
+
+def test_a_checked_ticket_tells_arms_apart_without_contexts():
+    ours, theirs = queued(), queued()
+    ours.teach(action=[0] * 5, reward=[0] * 5)
+    theirs.teach(action=[1] * 5, reward=[0] * 5)
+    assert (ours.act(), theirs.act()) == ((1, True), (0, True))
+    refused(theirs, lambda: theirs.learn(1, ours.checked_ticket(1)), "is another agent's")
+
+
+def test_a_decision_as_a_dict_keeps_its_ticket_through_json():
+    agent = bw.Agent(Witness(chance=1), LINEAR, horizon=HORIZON, cost=1, labels=IN_ORDERS)
+    decision = agent.act(np.ones((3, 2)))
+    assert json.loads(json.dumps(decision.to_dict())) == {
+        "action": decision[0],
+        "pay": True,
+        "answer": None,
+        "ticket": 1,
+        "source": "crowd",
+        "order": 1,
+        "item": None,
+    }
 
 
 def test_a_batch_is_its_items_one_at_a_time_or_else_nothing():
