@@ -49,7 +49,7 @@ def lock(file: BinaryIO, *, wait: bool) -> bool:
 
 def in_turn(path: Path, update: Callable[[], None]) -> None:
     """Call `update` while no other process or thread does so for this path."""
-    marker = path.absolute().with_name(f".{path.name}.saving")
+    marker = path.absolute().parent / f".{path.name}.saving"
     held = getattr(_this_thread, "file", None)
     if held is not None and not held.closed and held.name == str(marker):
         return update()  # from a signal handler, which would wait for its own thread for ever

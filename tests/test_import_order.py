@@ -24,7 +24,8 @@ LAYERS = [
     "data",
     "core",
     "archive",
-    "atomic errors limits __version__",
+    "atomic",
+    "errors limits __version__",
 ]
 INSIDE = {
     "policies": ["wrappers", "classifiers", "linear", "k_armed", "numerics"],

@@ -21,7 +21,7 @@ class Decision(_Pair):
     """The pair `(action, pay)`: the arm to play, and whether to pay for a label.
 
     Attributes:
-        answer: the arm's class or name, as the problem's table has it, if it has one.
+        answer: the arm's class or name, in the type that the problem's table gives it.
         ticket: what to hand back with the label. It is the number of the step.
         source: the name of the seller to buy from, if there are `sources`.
         order: under `rounds`, the order that the label belongs to, from 1.

@@ -64,7 +64,7 @@ def test_repeats_a_trace_across_a_save_and_a_load(policy, env, cost, tmp_path):
         assert 0 < steps.label.sum() < HORIZON
         unbroken = bw.Agent(policy, env, **options)
         first = feed(unbroken, steps, 50)
-        unbroken.save(tmp_path / "agent")
+        unbroken.save(tmp_path / "agent", overwrite=True)
         loaded = bw.Agent.load(tmp_path / "agent", policy=own)
 
         assert first + feed(loaded, steps, HORIZON) == decisions_of(steps)
