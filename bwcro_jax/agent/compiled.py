@@ -5,8 +5,6 @@ directly, reads the arrays where they are, and writes only those that the policy
 """
 
 import dataclasses
-import functools
-import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,17 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import jaxpr_as_fun
 
 from bwcro_jax import compiler
+from bwcro_jax.agent.changes import Change
 from bwcro_jax.agent.stepping import Memory, Situation
 from bwcro_jax.engine.batching import Traced
-from bwcro_jax.engine.job import Precision, numerics
-from bwcro_jax.engine.scope import BUILT_IN
 
 Function = Callable[[Situation, Memory, Any], tuple[Memory, Array]]
-
-_PROGRAMS_KEPT = 256
 
 
 class Native(NamedTuple):
@@ -34,68 +28,45 @@ class Native(NamedTuple):
     changed: list[int]
 
 
-class Program:
-    """A function traced for one shape of arguments, which all such agents share."""
+def _native(traced: Traced[Any], fixed: int) -> Native:
+    """The memory follows `fixed` arrays of the situation."""
+    if isinstance(lowered := traced.program, compiler.Unsupported):
+        raise lowered
 
-    def __init__(self, function: Function, like: Sequence[object], precision: Precision) -> None:
-        self.precision, self._fixed = precision, len(jax.tree.leaves(like[0]))
-        with numerics(precision):
-            self.traced = Traced(BUILT_IN, function, *like)
-
-    @functools.cached_property
-    def native(self) -> Native | compiler.Unsupported:
-        """Its machine code, or why it has none."""
-        with numerics(self.precision):
-            lowered = self.traced.program
-        if isinstance(lowered, compiler.Unsupported):
-            return lowered
-        old, (*new, numbers) = lowered.region.arguments[self._fixed :], lowered.region.results
+    def compiled() -> Native:
+        old, (*new, numbers) = lowered.region.arguments[fixed:], lowered.region.results
         changed = [place for place, value in enumerate(new) if value is not old[place]]
         region = dataclasses.replace(lowered.region, results=[*(new[x] for x in changed), numbers])
         return Native(compiler.CpuKernel(dataclasses.replace(lowered, region=region), 1), changed)
 
-    @functools.cached_property
-    def jitted(self) -> Callable[..., Sequence[Array]]:
-        return jax.jit(jaxpr_as_fun(self.traced.jaxpr))
-
-
-@functools.lru_cache(_PROGRAMS_KEPT)
-def _program(
-    function: Function,
-    structure: jax.tree_util.PyTreeDef,
-    shapes: tuple[jax.ShapeDtypeStruct, ...],
-    precision: Precision,
-) -> Program:
-    return Program(function, jax.tree.unflatten(structure, shapes), precision)
-
-
-def program_for(function: Function, like: Sequence[object], precision: Precision) -> Program:
-    leaves, structure = jax.tree.flatten(like)
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _program(function, structure, shapes, precision)
+    return traced.compiled(("in place", fixed), compiled)
 
 
 class Call:
-    """A program on one agent's arrays. `run` changes nothing, and `commit` keeps what it found."""
+    """A program on one agent's arrays. `run` alters nothing: `changes` keep what it found.
+
+    Make it under `numerics`.
+    """
 
     def __init__(
         self,
-        program: Program,
+        traced: Traced[Any],
         engine: str,
         situation: Situation,
         memory: Sequence[np.ndarray],
         given: object,
     ) -> None:
         fixed, varying = jax.tree.leaves(situation), [*memory, *jax.tree.leaves(given)]
-        native = None if engine == "xla" else program.native
-        if isinstance(native, compiler.Unsupported):
-            raise native
-        self._old = list(memory) if native is None else [memory[x] for x in native.changed]
-        self._new = list(map(np.zeros_like, self._old))
-        self._numbers = np.zeros(list[Any](program.traced.jaxpr.out_avals)[-1].shape, np.int32)
-        results = [*self._new, self._numbers]
+        native = None if engine == "xla" else _native(traced, len(fixed))
+        old = list(memory) if native is None else [memory[x] for x in native.changed]
+        new = list(map(np.zeros_like, old))
+        self.changes: list[Change] = [
+            (operator.setitem, kept, ..., found) for kept, found in zip(old, new, strict=True)
+        ]
+        self._numbers = np.zeros(list[Any](traced.jaxpr.out_avals)[-1].shape, np.int32)
+        results = [*new, self._numbers]
         if native is None:
-            self._fill = _on_xla(program, fixed, varying, results)
+            self._fill = _on_xla(traced, fixed, varying, results)
         else:
             self._fill = native.kernel.bound([*fixed, *varying], [x[..., None] for x in results])
 
@@ -103,23 +74,20 @@ class Call:
         self._fill()
         return self._numbers.tolist()
 
-    def commit(self) -> None:
-        # No Python runs between the copies, so Ctrl-C cannot leave half a state.
-        list(map(operator.setitem, self._old, itertools.repeat(...), self._new))  # type: ignore[arg-type]
-
 
 def _on_xla(
-    program: Program,
+    traced: Traced[Any],
     fixed: Sequence[np.ndarray],
     varying: Sequence[np.ndarray],
     results: Sequence[np.ndarray],
 ) -> Callable[[], None]:
-    with numerics(program.precision):
+    with jax.ensure_compile_time_eval():
         resident = jax.device_put(fixed)
+    run, x64 = traced.kernel("xla", resident[0].device, 1).backend.run, jax.enable_x64.value
 
     def fill() -> None:
-        with numerics(program.precision):
-            for result, value in zip(results, program.jitted(*resident, *varying), strict=True):
-                result[...] = value
+        with jax.enable_x64(x64):
+            for result, value in zip(results, run([*resident, *varying], 1, 1), strict=True):
+                result[..., None] = value
 
     return fill

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jax.extend.linear_util import WrappedFun
 
-from bwcro_jax.compiler.rules.table import is_key
+from bwcro_jax.compiler.rules.table import packed
 
 # Names, rules for derivatives, and the Python form of a jaxpr that the equation holds as well.
 _NOT_RUN = {
@@ -86,8 +86,7 @@ class _Reader:
         if isinstance(value, ClosedJaxpr | Jaxpr):
             return self.program(value)
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
-            content = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            content = hashlib.sha256(np.ravel(packed(value)).view(np.uint8).data)
             return f"{value.dtype}{value.shape}{content.hexdigest()}"
         if _is_jaxs(value) and isinstance(value, FunctionType) and not value.__closure__:
             return value.__qualname__

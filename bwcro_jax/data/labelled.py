@@ -17,13 +17,17 @@ from bwcro_jax.errors import InputError
 
 
 class Labelled(NamedTuple):
-    """`[rows, components]` encoded rows, and `[rows]` indices into `classes`."""
+    """`[rows, components]` encoded rows, and `[rows]` indices into `classes`.
+
+    `values` are the classes that occur, in the types that they were given in.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
     classes: tuple[str, ...]
     report: Report
     encoder: Encoder
+    values: list[object]
 
 
 def read_labelled(
@@ -52,7 +56,7 @@ def read_labelled(
     for feature in encoder.features:
         if isinstance(feature, Text) and feature.is_cjk:
             table.report["sha256"][f"column {feature.name!r}"] = digest_of("CJK")
-    return Labelled(rows, labels, classes, report | table.report, encoder)
+    return Labelled(rows, labels, classes, report | table.report, encoder, table.values["label"])
 
 
 def _unseen(column: Column, payoff_rows: pd.Index | None) -> Sequence[str]:

@@ -60,27 +60,6 @@ def _one_trial(leaf: PerLane | np.ndarray) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
 
 
-def traced_once(scope: Scope, trace: Callable[..., Result], *arguments: object) -> Result:
-    """`trace(scope, *arguments)`, given only the shapes of arrays, unless the scope has done so."""
-
-    def shape_of(leaf: Any) -> tuple[tuple[int, ...], np.dtype, bool]:
-        own = isinstance(leaf, PerLane)
-        return (
-            (leaf.array.shape[:-1], leaf.array.dtype, own) if own else (leaf.shape, leaf.dtype, own)
-        )
-
-    def blank(shape: tuple[int, ...], dtype: np.dtype, own: bool) -> object:
-        struct = jax.ShapeDtypeStruct(shape, dtype)
-        return per_lane(struct) if own else struct
-
-    leaves, structure = jax.tree.flatten(arguments)
-    shapes = tuple(map(shape_of, leaves))
-    return scope.once(
-        (trace, structure, shapes),
-        lambda: trace(scope, *jax.tree.unflatten(structure, [blank(*shape) for shape in shapes])),
-    )
-
-
 @dataclasses.dataclass(frozen=True)
 class Kernel(Generic[Result]):
     """A compiled function. The number of lanes must be a multiple of its width."""
@@ -161,6 +140,22 @@ class Traced(Generic[Result]):
 
         compiled = self.compiled((engine, device, width), backend)
         return Kernel(compiled, jax.tree.structure(self.shapes), width)
+
+
+def signature(*arguments: object) -> Hashable:
+    """All that a trace depends on, in one scope: the arguments' structure, shapes and dtypes."""
+
+    def shape_of(leaf: Any) -> Hashable:
+        if isinstance(leaf, PerLane):
+            return leaf.array.shape[:-1], leaf.array.dtype, PerLane
+        return leaf.shape, leaf.dtype
+
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, *map(shape_of, leaves)
+
+
+def traced_once(scope: Scope, function: Callable[..., Result], *like: object) -> Traced[Result]:
+    return scope.once((function, signature(*like)), lambda: Traced(scope, function, *like))
 
 
 def kernels_within_memory(

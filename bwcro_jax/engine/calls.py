@@ -47,8 +47,8 @@ def first_state(policy: Policy[State], problem: Problem) -> tuple[State, Array]:
         if not isinstance(leaf, Array | np.ndarray | np.generic | numbers.Number):
             what = "function" if callable(leaf) else type(leaf).__name__
             raise InputError(
-                f"`init` puts a {what} in state{jax.tree_util.keystr(path)}, and a state holds only "
-                "arrays; keep the rest in a static field (`equinox.partition` splits a module)"
+                f"`init` puts a {what} in state{jax.tree_util.keystr(path)}, and a state holds "
+                "only arrays; keep the rest in a static field (`equinox.partition` splits a module)"
             )
     state = as_arrays(state)
     return state, holds_nan(jax.tree.leaves(state))

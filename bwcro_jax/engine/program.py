@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import warnings
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from bwcro_jax.engine.batching import (
     Traced,
     kernels_within_memory,
     per_lane,
-    traced_once,
+    signature,
 )
 from bwcro_jax.engine.job import Precision, numerics
 from bwcro_jax.engine.scope import Scope
@@ -64,8 +63,8 @@ class Programs:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        digests, complete = zip(self.start.fingerprint, self.advance.fingerprint, strict=True)
-        return Fingerprint(hashlib.sha256("".join(digests).encode()).hexdigest(), all(complete))
+        start, advance = self.start.fingerprint, self.advance.fingerprint
+        return Fingerprint(start.digest + advance.digest, start.complete and advance.complete)
 
     @property
     def obstacle(self) -> compiler.Unsupported | None:
@@ -96,7 +95,7 @@ class Programs:
 
 def programs_for(setting: Setting, scope: Scope) -> Programs:
     """For a setting from `stack_cells`. Call it, and what it returns, under `numerics`."""
-    return traced_once(scope, Programs, setting)
+    return scope.once(signature(setting), lambda: Programs(scope, setting))
 
 
 def first_programs(setting: Setting, precision: Precision, scope: Scope) -> Programs:

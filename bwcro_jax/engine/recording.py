@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bwcro_jax.engine.batching import Engine, Traced, kernels_within_memory, per_lane, traced_once
+from bwcro_jax.engine.batching import Engine, kernels_within_memory, per_lane, traced_once
 from bwcro_jax.engine.job import Job, Precision, numerics, stack_cells
 from bwcro_jax.engine.program import obstacle_to_native, programs_for, warn_of_slow_engine
 from bwcro_jax.engine.scope import Scope
@@ -41,11 +41,6 @@ def _some_steps(setting: Setting, trial: Trial, done: Array) -> tuple[Trial, Rec
     return lax.fori_loop(jnp.int32(0), count, one_step, (trial, rows))
 
 
-def _recorder(scope: Scope, like: Setting) -> Traced[tuple[Trial, Recording]]:
-    trial = per_lane(programs_for(like, scope).start.shapes.trial)
-    return Traced(scope, _some_steps, like, trial, np.zeros((), np.int32))
-
-
 def record(
     setting: Setting,
     size: Size,
@@ -65,7 +60,8 @@ def record(
         chosen = programs.engine_on(device, engine)
         # XLA's rounding depends on the width, so there copies of the trial fill a sweep's batch.
         width = programs.width(device, chosen, 1, size) if chosen == "xla" else 1
-        functions = programs.start, traced_once(scope, _recorder, stacked)
+        like = stacked, per_lane(programs.start.shapes.trial), np.zeros((), np.int32)
+        functions = programs.start, traced_once(scope, _some_steps, *like)
         start, recorder = kernels_within_memory(functions, chosen, device, width)
         copies, sizes = np.zeros(start.width, int), {"lanes": start.width, "used": 1}
         stacked = recorder.resident(job.setting_of(copies))

@@ -1,7 +1,11 @@
 """Whatever is valid JAX in a user's policy runs as plain JAX runs it, and no failure is silent."""
 
 import json
+import os
+import subprocess
+import sys
 import warnings
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +14,8 @@ import pytest
 from jax import lax
 
 import bwcro_jax as bw
-from tests.own_parts import EpsilonGreedy
+from bwcro_jax.engine import sizing
+from tests.own_parts import EpsilonGreedy, FixedArm
 
 TWO_ARMS = bw.envs.Bernoulli(means=[0.4, 0.6])
 ENGINES = pytest.mark.parametrize("engine", ["native", "xla"])
@@ -147,3 +152,77 @@ def test_a_trace_is_that_trial_of_the_sweep_despite_ties(engine):
     results = swept("linucb", env, trials=30, **keys)
     traced = [bw.trace("linucb", env, trial=trial, **keys).regret.sum() for trial in range(30)]
     np.testing.assert_allclose(results.regret, traced, rtol=1e-5)
+
+
+DEADLOCK = """
+import jax.numpy as jnp, bwcro_jax as bw
+class Spectral(bw.Policy):
+    def init(self, problem): return jnp.eye(problem.dim)
+    def step(self, state, key, obs):
+        lowest = [jnp.linalg.eigvalsh(state + jnp.outer(x, x))[0] for x in obs.contexts[:2]]
+        return state, 0, sum(lowest) < 5
+    def learn(self, state, feedback): return state + jnp.outer(feedback.context, feedback.context)
+keys = {"horizon": 50, "cost": 1, "trials": 128, "workers": 2, "engine": "xla"}
+print(bw.run(env=bw.envs.Linear(), policies=Spectral(), **keys).labels.min().item())
+"""
+
+
+def test_eigenvalues_on_every_core_do_not_deadlock():
+    """In a process of its own, which can be ended, and whose JAX has a pool of two threads."""
+    two_cores = "import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])"
+    script = (two_cores if hasattr(os, "sched_setaffinity") else "") + DEADLOCK
+    fewest_labels = int(subprocess.check_output([sys.executable, "-c", script], timeout=300))
+    assert 5 <= fewest_labels < 50  # each label adds a context of length 1 to five eigenvalues
+
+
+class Wasteful(FixedArm):
+    """Its temporary is 1 MB, and differs from trial to trial."""
+
+    def step(self, state, key, obs):
+        draws = jnp.cumsum(jax.random.uniform(key, (2**18,)))
+        return state, 0, draws[jax.random.randint(key, (), 0, 2**18)] < 2**16
+
+
+@ENGINES
+def test_large_temporaries_narrow_a_batch_or_are_refused(engine, monkeypatch):
+    keys = {"horizon": 6, "trials": 20, "engine": engine, "workers": 1}
+    monkeypatch.setattr(sizing, "_XLA_WIDEST", 16)
+    monkeypatch.setattr(sizing, "check_scratch", check := mock.Mock(wraps=sizing.check_scratch))
+    wide = swept(Wasteful(), **keys)
+    assert check.call_args.args[0] > 2**22
+    monkeypatch.setattr(sizing, "_MOST_CPU_SCRATCH_BYTES", 2**22)
+    np.testing.assert_array_equal(swept(Wasteful(), **keys).labels, wide.labels)
+    assert 2**20 <= check.call_args.args[0] <= 2**22
+    assert len(np.unique(wide.labels)) > 1
+
+    monkeypatch.setattr(sizing, "_MOST_CPU_SCRATCH_BYTES", 2**19)
+    monkeypatch.setattr(sizing, "psutil", mock.Mock(**{"virtual_memory().available": 2**19}))
+    with pytest.raises(bw.InputError, match=r"policies.mine: there is not enough memory: a step's"):
+        swept(Wasteful(), **keys)
+
+
+def test_a_failed_allocation_is_explained(monkeypatch):
+    monkeypatch.setattr("bwcro_jax.compiler.CpuKernel.__call__", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(bw.InputError, match=r"not enough memory.*fewer workers"):
+        swept("ucb")
+
+
+def test_a_sweep_inside_jit_is_refused_only_if_it_is_given_a_tracer():
+    traced = [
+        lambda x: swept("ucb", cost=x),
+        lambda x: swept(EpsilonGreedy(epsilon=x)),
+        lambda x: swept("ucb", bw.envs.Bernoulli(means=[x, 0.5])),
+    ]
+    for sweep in traced:
+        with pytest.raises(bw.InputError, match=r"traced by `jit`.* use `bw.rollout`"):
+            jax.jit(sweep)(0.5)
+    assert jax.jit(lambda x: x + swept("ucb").labels.values[0])(1) == 41
+
+
+def test_a_module_with_functions_in_the_state_is_refused_by_its_path():
+    class Network(FixedArm):
+        def init(self, problem):
+            return {"weights": jnp.zeros(3), "activation": jax.nn.relu}
+
+    with pytest.raises(bw.InputError, match=r"a function in state\['activation'\].*static field"):
+        swept(Network())

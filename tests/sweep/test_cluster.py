@@ -1,14 +1,21 @@
 """A real Dask scheduler and worker processes, on loopback."""
 
+import asyncio
+import importlib
+import sys
 import threading
 import time
+from pathlib import Path
 
+import jax
 import numpy as np
 import psutil
 import pytest
 import xarray as xr
 
 import bwcro_jax as bw
+from tests import edits
+from tests.own_parts import FixedArm
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
@@ -109,3 +116,110 @@ def test_a_bad_scheduler_is_named():
     spec = {"env": bw.envs.TwoArmed(gap=0.1), "policies": "ucb", "horizon": 5, "cost": 1}
     with pytest.raises(bw.InputError, match="cannot reach the scheduler 'nonsense://'"):
         bw.run(spec, scheduler="nonsense://")
+
+
+def import_from(folder):
+    sys.path.insert(0, folder)
+    importlib.import_module("edited_helpers")
+
+
+def forget(folder):
+    sys.path.remove(folder)
+    del sys.modules["edited_helpers"]
+
+
+@pytest.fixture(params=["an older helper", "no helper"])
+def workers_with(request, client, tmp_path_factory):
+    if request.param == "no helper":
+        yield client
+        return
+    folder = str(tmp_path_factory.mktemp("older"))
+    Path(folder, "edited_helpers.py").write_text(edits.HELPERS.replace("1", "9"))
+    client.run(import_from, folder)
+    yield client
+    client.run(forget, folder)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(len(edits.EDITS), marks=pytest.mark.slow)])
+def test_workers_run_the_clients_code_as_it_is_edited(workers_with, count, tmp_path):
+    with edits.world_in(tmp_path) as world:
+        for name in world.edited_at_random(40, count):
+            keys = world.keys | {"policies": world.notebook.policy(), "trials": 3}
+            remote = bw.run(scheduler=workers_with, **keys)
+            assert (remote.labels == world.labels).all(), name
+            xr.testing.assert_identical(remote, bw.run(**keys))
+
+
+SHORT = {"env": bw.envs.TwoArmed(gap=0.1), "horizon": 9, "cost": 1, "trials": 2}
+
+
+def test_a_worker_that_would_run_another_program_stops_the_sweep(client, monkeypatch):
+    class Local(FixedArm):
+        def step(self, state, key, obs):
+            import os
+
+            return state, 0, obs.t <= int(os.environ.get("PAID_STEPS", 1))
+
+    monkeypatch.setenv("PAID_STEPS", "5")
+    with pytest.raises(bw.InputError, match=r"Local cannot run on .*tcp://.* another program"):
+        bw.run(policies=Local(), scheduler=client, **SHORT)
+
+
+def test_a_module_that_cannot_travel_must_be_on_the_workers(client, tmp_path, monkeypatch):
+    module = "import threading\nLOCK, PAID = threading.Lock(), {}\n"
+    for place, paid in (("here", 3), ("same", 3), ("older", 2)):
+        (tmp_path / place).mkdir()
+        (tmp_path / place / "edited_helpers.py").write_text(module.format(paid))
+    import_from(str(tmp_path / "here"))
+    helpers = sys.modules["edited_helpers"]
+
+    class Locked(FixedArm):
+        def step(self, state, key, obs):
+            return state, 0, obs.t <= helpers.PAID
+
+    def labels_with(place):
+        client.run(import_from, str(tmp_path / place))
+        try:
+            return bw.run(policies=Locked(), scheduler=client, **SHORT).labels
+        finally:
+            client.run(forget, str(tmp_path / place))
+
+    try:
+        with pytest.raises(bw.InputError, match=r"Locked cannot run .* 'edited_helpers'"):
+            bw.run(policies=Locked(), scheduler=client, **SHORT)
+        with pytest.raises(bw.InputError, match="another program"):
+            labels_with("older")
+        assert (labels_with("same") == 3).all()
+    finally:
+        forget(str(tmp_path / "here"))
+
+
+def test_a_worker_with_another_version_is_named(client, monkeypatch):
+    monkeypatch.setattr("bwcro_jax.sweep.executors.cluster.toolchain", lambda: "JAX 0.1")
+    with pytest.raises(bw.InputError, match=f"has JAX {jax.__version__} .* the client JAX 0.1;"):
+        bw.run(policies="ucb", scheduler=client, **SHORT)
+
+
+def test_workers_in_this_process_leave_the_users_classes_alone(tmp_path):
+    cluster = local_cluster(tmp_path, n_workers=1, processes=False)
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        with edits.world_in(tmp_path) as world:
+            keys = world.keys | {"policies": world.notebook.policy(), "trials": 1}
+            assert bw.run(scheduler=client, **keys).labels == world.labels
+            world.edit("a global", 3)
+            assert bw.run(**keys).labels == world.labels
+
+
+def test_a_scheduler_that_goes_is_named_and_the_sweep_can_go_on(tmp_path):
+    spec = SHORT | {"policies": "ucb", "horizon": 2000, "trials": 100_000, "out": tmp_path / "out"}
+    with local_cluster(tmp_path, n_workers=1, processes=False) as cluster:
+
+        def stop_midway():
+            while not list(tmp_path.glob("out/shards/*.shard")):
+                time.sleep(0.002)
+            asyncio.run_coroutine_threadsafe(cluster.scheduler.close(), cluster.loop.asyncio_loop)
+
+        threading.Thread(target=stop_midway, daemon=True).start()
+        with pytest.raises(ConnectionError, match=r"scheduler has gone.*run the sweep again"):
+            bw.run(scheduler=cluster.scheduler_address, **spec)
+    assert (bw.run(**spec).labels == 2000).all()

@@ -176,7 +176,7 @@ class _Importing(Scope):
 
 
 def _unpickled(content: bytes) -> tuple[PyTreeDef, Scope]:
-    unpickler, modules = pickle.Unpickler(io.BytesIO(content)), {}
+    unpickler, modules = pickle.Unpickler(io.BytesIO(content)), dict[str, ModuleType]()
     skeleton: Setting = unpickler.load()
     while isinstance(more := unpickler.load(), dict):
         modules |= more

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 import xarray as xr
 
-from bwcro_jax.atomic import PARTIAL_SUFFIX
+from bwcro_jax.atomic import PARTIAL_SUFFIX, cannot_lock
 from bwcro_jax.errors import InputError, naming
 from bwcro_jax.sweep.store import files
 from bwcro_jax.sweep.store.assembly import Assembly, Shard
@@ -108,10 +108,13 @@ def claim(folder: Path, wanted: Manifest, grow: Grow, overwrite: bool) -> Iterat
         lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(f"another process is running a sweep in {folder}") from None
+    except OSError as error:
+        raise InputError(cannot_lock(folder, error)) from None
     with lock:
         standing = _adopt(folder, wanted, grow, overwrite)
-        for leftover in (folder / SHARDS).glob(f"*.shard{PARTIAL_SUFFIX}"):
-            leftover.unlink()
+        for pattern in (f"{SHARDS}/*.shard", "results.*nc", "sweep.*json"):
+            for leftover in folder.glob(pattern + PARTIAL_SUFFIX):
+                leftover.unlink()
         yield Store(folder, standing)
 
 

@@ -1,0 +1,111 @@
+"""Two programs have one fingerprint exactly when they compute alike."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend.core import jaxpr_as_fun
+
+from bwcro_jax.compiler.cache import entry_for
+from bwcro_jax.compiler.fingerprint import fingerprint
+from bwcro_jax.compiler.rewriting import one_matrix_at_a_time
+
+X = np.float32([0.5, 1.5, -2.0])
+
+
+def table(n):
+    return np.where(np.arange(5000) == 2500, n, 0).astype(np.float32)
+
+
+def with_derivative(n):
+    function = jax.custom_vjp(lambda x: x * n)
+    function.defvjp(lambda x: (x, None), lambda _, g: (g,))
+    return function
+
+
+# Each makes a function that depends on n, which is 0 or 1.
+FAMILIES = {
+    "a literal": lambda n: lambda x: x + n,
+    "the sign of zero": lambda n: lambda x: 1 / (x * [0.0, -0.0][n]),
+    "the last bit": lambda n: lambda x: x * (1 + n * 2**-23),
+    "the operands' order": lambda n: lambda x: lax.sub(*[x, jnp.sin(x)][:: 1 - 2 * n]),
+    "the outputs' order": lambda n: lambda x: [x, -x][:: 1 - 2 * n],
+    "a parameter": lambda n: lambda x: lax.cumsum(x, reverse=bool(n)),
+    "a mode": lambda n: lambda x: x.at[x.astype(int) * 9].get(mode=["clip", "fill"][n]),
+    "a dtype": lambda n: lambda x: x.astype([jnp.int8, jnp.uint8][n]),
+    "the middle of a table": lambda n: lambda x: x[0] + table(n),
+    "a table in jit": lambda n: jax.jit(lambda x: x[0] + table(n)),
+    "a table of bfloat16": lambda n: lambda x: x[0] + table(n).astype(jnp.bfloat16),
+    "a branch": lambda n: lambda x: lax.cond(x[0] > 0, lambda: x * n, lambda: x),
+    "a loop": lambda n: lambda x: lax.scan(lambda c, y: (c + y * n, None), 0.0, x)[0],
+    "a reduction": lambda n: lambda x: lax.reduce(x, 0.0, lambda a, b: a + b + n, (0,)),
+    "a scatter": lambda n: lambda x: x.at[1].apply([jnp.sin, jnp.cos][n]),
+    "a seed": lambda n: lambda x: jax.random.beta(jax.random.key(n), x, x),
+    "a key": lambda n: lambda x, key=jax.random.key(n): jax.random.normal(key),  # noqa: B008
+    "a search": lambda n: lambda x: jnp.searchsorted(x, x, side=["left", "right"][n]),
+    "a checkpoint": lambda n: jax.checkpoint(lambda x: jax.nn.relu(x) + n),
+    "a solve": lambda n: lambda x: jnp.linalg.solve(jnp.eye(3) + n, x),
+    "a custom derivative": with_derivative,
+}
+
+
+def of(function):
+    return fingerprint(jax.make_jaxpr(function)(X))
+
+
+def test_programs_that_differ_have_different_fingerprints():
+    found = {(name, n): of(make(n)) for name, make in FAMILIES.items() for n in (0, 1)}
+    assert [(a, b) for a, b in itertools.combinations(found, 2) if found[a] == found[b]] == []
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_program_that_is_written_again_has_the_same(name):
+    first = of(FAMILIES[name](1))
+    assert first.complete and first == of(FAMILIES[name](1))
+
+
+def test_a_functions_name_is_no_part_of_it():
+    def doubled(x):
+        return 2 * x
+
+    assert of(jax.jit(doubled)) == of(jax.jit(lambda y: 2 * y))
+
+
+def test_a_program_with_a_callback_is_never_taken_for_another():
+    sin, cos = (
+        jax.make_jaxpr(lambda x, f=f: jax.pure_callback(f, x, x))(X) for f in (np.sin, np.cos)
+    )
+    assert not fingerprint(sin).complete
+    entry_for(sin)
+    np.testing.assert_allclose(jaxpr_as_fun(entry_for(cos).jaxpr)(X)[0], np.cos(X))
+
+
+def test_an_entry_has_its_own_constants_at_every_depth():
+    outer, inner, scalar = np.float32([1, 2, 3]), np.float32([10, 20, 30]), np.array(7, np.float32)
+
+    def function(x):
+        return lax.cond(x[0] > 0, jax.jit(lambda: x * inner + scalar), lambda: x) + outer
+
+    entry = entry_for(jax.make_jaxpr(function)(X))
+    outer[:], inner[:], scalar[()] = 0, 0, 0
+    assert jaxpr_as_fun(entry.jaxpr)(X)[0].tolist() == [13, 39, -50]
+
+
+def test_factorising_one_matrix_at_a_time_changes_no_result():
+    def factors(a):
+        square = a @ a.mT + jnp.eye(3)[None, None]
+        inside = lax.cond(a[0, 0, 0, 0] < 9, jnp.linalg.eigvalsh, lambda x: x[..., 0], square)
+        solved = jnp.linalg.solve(square, a)
+        return inside, solved, jnp.linalg.cholesky(square), jnp.linalg.qr(a), jnp.linalg.svd(a)
+
+    stack = np.random.default_rng(0).normal(size=(2, 4, 3, 3)).astype(np.float32)
+    traced = jax.make_jaxpr(factors)(stack)
+    looped = one_matrix_at_a_time(traced)
+    assert str(looped).count("scan[") >= 6 + str(traced).count("scan[")
+    for found, expected in zip(
+        *(jax.jit(jaxpr_as_fun(x))(stack) for x in (looped, traced)), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
