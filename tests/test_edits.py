@@ -65,16 +65,22 @@ def test_every_edit_takes_effect(world, labels_bought, engine, seed, count):
         assert np.all(labels_bought(world, engine) == world.labels), name
 
 
-@pytest.mark.parametrize("engine", ["native", pytest.param("xla", marks=slow)])
+@pytest.mark.parametrize(
+    ("engine", "overwrites"),
+    [("native", 2), *(pytest.param(name, len(EDITS), marks=slow) for name in ("native", "xla"))],
+)
 def test_a_folder_refuses_each_edit_by_name_and_overwrite_stores_the_new_code(
-    world, engine, tmp_path
+    world, engine, overwrites, tmp_path
 ):
     keys = {"out": tmp_path / "sweep"}
     swept(world, engine, **keys)
-    for name in world.edited_at_random(20, len(EDITS)):
+    for count, name in enumerate(world.edited_at_random(20, len(EDITS))):
         with pytest.raises(bw.InputError, match=re.escape(EDITS[name][1])):
             swept(world, engine, trials=3, **keys)
-        assert (swept(world, engine, overwrite=True, **keys).labels == world.labels).all(), name
+        if count < overwrites:
+            assert (swept(world, engine, overwrite=True, **keys).labels == world.labels).all(), name
+        else:
+            world.edit(name, 1)
     grown = swept(world, engine, trials=5, **keys)
     np.testing.assert_allclose(grown.regret, world.in_a_fresh_process(engine, 5), rtol=1e-6)
 

@@ -28,7 +28,7 @@ def _rewritten(
         if isinstance(value, ClosedJaxpr | Jaxpr):
             return program(value)
         holds_programs = isinstance(value, tuple) and any(isinstance(x, ClosedJaxpr) for x in value)
-        return tuple(map(param, value)) if holds_programs else value
+        return getattr(value, "_make", tuple)(map(param, value)) if holds_programs else value
 
     def inside(old: JaxprEqn) -> JaxprEqn:
         params = {name: param(value) for name, value in old.params.items()}

@@ -50,7 +50,7 @@ def read_labelled(
         "class_counts": np.bincount(labels, minlength=len(classes)).tolist(),
         "rank": rows.shape[1],
     }
-    # Version 0.1.0 read these tables otherwise, and its results on them must not be extended.
+    # A stored sweep without these digests read the same bytes another way, and must not grow.
     if 0 in report["class_counts"]:
         table.report["sha256"]["classes"] = digest_of(classes)
     for feature in encoder.features:

@@ -176,11 +176,11 @@ def test_eigenvalues_on_every_core_do_not_deadlock():
 
 
 class Wasteful(FixedArm):
-    """Its temporary is 1 MB, and differs from trial to trial."""
+    """Its temporary is 64 kB, and differs from trial to trial."""
 
     def step(self, state, key, obs):
-        draws = jnp.cumsum(jax.random.uniform(key, (2**18,)))
-        return state, 0, draws[jax.random.randint(key, (), 0, 2**18)] < 2**16
+        draws = jnp.cumsum(jax.random.uniform(key, (2**14,)))
+        return state, 0, draws[jax.random.randint(key, (), 0, 2**14)] < 2**12
 
 
 @ENGINES
@@ -189,14 +189,14 @@ def test_large_temporaries_narrow_a_batch_or_are_refused(engine, monkeypatch):
     monkeypatch.setattr(sizing, "_XLA_WIDEST", 16)
     monkeypatch.setattr(sizing, "check_scratch", check := mock.Mock(wraps=sizing.check_scratch))
     wide = swept(Wasteful(), **keys)
-    assert check.call_args.args[0] > 2**22
-    monkeypatch.setattr(sizing, "_MOST_CPU_SCRATCH_BYTES", 2**22)
+    limit = check.call_args.args[0] // 3
+    monkeypatch.setattr(sizing, "_MOST_CPU_SCRATCH_BYTES", limit)
     np.testing.assert_array_equal(swept(Wasteful(), **keys).labels, wide.labels)
-    assert 2**20 <= check.call_args.args[0] <= 2**22
+    assert 2**16 <= check.call_args.args[0] <= limit
     assert len(np.unique(wide.labels)) > 1
 
-    monkeypatch.setattr(sizing, "_MOST_CPU_SCRATCH_BYTES", 2**19)
-    monkeypatch.setattr(sizing, "psutil", mock.Mock(**{"virtual_memory().available": 2**19}))
+    monkeypatch.setattr(sizing, "_MOST_CPU_SCRATCH_BYTES", 2**15)
+    monkeypatch.setattr(sizing, "psutil", mock.Mock(**{"virtual_memory.return_value.available": 0}))
     with pytest.raises(bw.InputError, match=r"policies.mine: there is not enough memory: a step's"):
         swept(Wasteful(), **keys)
 

@@ -18,6 +18,7 @@ from tests import edits
 from tests.own_parts import FixedArm
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+dask = pytest.importorskip("dask")
 
 
 def local_cluster(folder, **keys):
@@ -185,9 +186,9 @@ def test_a_module_that_cannot_travel_must_be_on_the_workers(client, tmp_path, mo
             client.run(forget, str(tmp_path / place))
 
     try:
-        with pytest.raises(bw.InputError, match=r"Locked cannot run .* 'edited_helpers'"):
+        with pytest.raises(bw.InputError, match=r"Locked cannot run .* 'edited_helpers'.*lock"):
             bw.run(policies=Locked(), scheduler=client, **SHORT)
-        with pytest.raises(bw.InputError, match="another program"):
+        with pytest.raises(bw.InputError, match=r"another program.*could not be sent"):
             labels_with("older")
         assert (labels_with("same") == 3).all()
     finally:
@@ -202,17 +203,17 @@ def test_a_worker_with_another_version_is_named(client, monkeypatch):
 
 def test_workers_in_this_process_leave_the_users_classes_alone(tmp_path):
     cluster = local_cluster(tmp_path, n_workers=1, processes=False)
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
-        with edits.world_in(tmp_path) as world:
-            keys = world.keys | {"policies": world.notebook.policy(), "trials": 1}
-            assert bw.run(scheduler=client, **keys).labels == world.labels
-            world.edit("a global", 3)
-            assert bw.run(**keys).labels == world.labels
+    with cluster, edits.world_in(tmp_path) as world:
+        keys = world.keys | {"policies": world.notebook.policy(), "trials": 1}
+        assert bw.run(scheduler=cluster.scheduler_address, **keys).labels == world.labels
+        world.edit("a global", 3)
+        assert bw.run(**keys).labels == world.labels
 
 
 def test_a_scheduler_that_goes_is_named_and_the_sweep_can_go_on(tmp_path):
     spec = SHORT | {"policies": "ucb", "horizon": 2000, "trials": 100_000, "out": tmp_path / "out"}
-    with local_cluster(tmp_path, n_workers=1, processes=False) as cluster:
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "1s"})
+    with impatient, local_cluster(tmp_path, n_workers=1, processes=False) as cluster:
 
         def stop_midway():
             while not list(tmp_path.glob("out/shards/*.shard")):

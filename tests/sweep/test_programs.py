@@ -1,5 +1,6 @@
 """A folder goes on for the same program, and refuses another. tests/test_edits.py has more."""
 
+import dataclasses
 import json
 import warnings
 
@@ -61,14 +62,19 @@ def test_stored_trials_go_to_the_environment_that_has_their_program(tmp_path):
 
 
 def test_a_value_that_the_spec_cannot_spell_is_compared(tmp_path):
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Weights:
+        inner: object
+
     class Weighted(FixedArm):
-        weights: jax.tree_util.Partial
+        weights: Weights
 
         def step(self, state, key, obs):
-            return state, 0, obs.t <= self.weights()
+            return state, 0, obs.t <= self.weights.inner.inner
 
     def policy(steps):
-        return Weighted(weights=jax.tree_util.Partial(abs, np.float32(steps)))
+        return Weighted(weights=Weights(Weights(np.float32(steps))))
 
     bw.run(SPEC, policies=policy(2), out=tmp_path)
     with pytest.raises(bw.InputError, match=r"policies\.Weighted runs another program"):

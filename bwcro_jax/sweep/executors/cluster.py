@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
@@ -152,4 +153,9 @@ class ClusterExecutor:
         self._sent.clear()
         self._last.clear()
         if self._owns_client:
-            self._client.close()
+            log, silence = logging.getLogger("distributed.client"), lambda record: False
+            log.addFilter(silence)  # a client that is still reconnecting would log a traceback
+            try:
+                self._client.close()
+            finally:
+                log.removeFilter(silence)

@@ -36,10 +36,14 @@ _unpacked = Memo()  # a structure and its scope, by the name of their `Code`
 
 
 class Code(NamedTuple):
-    """A setting's classes and static values, pickled in each way that is worth trying."""
+    """A setting's classes and static values, pickled in each way that is worth trying.
+
+    The first has all the user's modules by value, unless there is an `obstacle` to that.
+    """
 
     name: str
     pickles: list[bytes]
+    obstacle: str | None
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -121,39 +125,37 @@ def _defining_modules(component: Component) -> set[str]:
     return own.union(*map(_defining_modules, parts(component).values()))
 
 
+def _own_modules(packages: set[str]) -> dict[str, ModuleType]:
+    """Those that are loaded from the user's Python files, with the packages that hold them."""
+    loaded = {name: x for name, x in list(sys.modules.items()) if isinstance(x, ModuleType)}
+    files = {name: vars(x).get("__file__") for name, x in loaded.items() if x.__name__ == name}
+    own = {x for x, file in files.items() if file and file.endswith(".py") and is_own(x, packages)}
+    holding = {name.rsplit(".", up)[0] for name in own for up in range(name.count(".") + 1)}
+    fileless = {name for name in packages if name in files and not files[name] and is_own(name)}
+    return {name: loaded[name] for name in (holding | fileless) & loaded.keys()}
+
+
 def packed(job: Job) -> Code:
     """The same for every job of a sweep whose setting has this structure."""
     setting, structure = job.setting, jax.tree.structure(job.setting)
 
     def pack() -> Code:
         defining = {"__main__"} | _defining_modules(setting.policy) | _defining_modules(setting.env)
-        packages = {name.partition(".")[0] for name in defining}
-        own = {
-            name: module
-            for name, module in list(sys.modules.items())
-            if job.scope is not BUILT_IN and is_own(name, packages) and _is_python(name, module)
-        }
+        own = {} if job.scope is BUILT_IN else _own_modules({x.partition(".")[0] for x in defining})
         skeleton, pickles, causes = jax.tree.map(lambda leaf: 0, setting), [], []
         for names in (own.keys(), own.keys() & defining, own.keys() & {"__main__"}):
             try:
                 pickles.append(_pickled(skeleton, {name: own[name] for name in names}))
             except (pickle.PicklingError, TypeError, AttributeError) as error:
-                causes.append(error)
+                causes.append(str(error))
         if not pickles:
             raise InputError(f"its code cannot be sent to Dask's workers: {causes[0]}")
-        code = Code(uuid.uuid4().hex, list(dict.fromkeys(pickles)))
+        code = Code(uuid.uuid4().hex, list(dict.fromkeys(pickles)), next(iter(causes), None))
         # A worker that is a thread of this process would unpickle over the user's own classes.
         _unpacked.get(code.name, lambda: (structure, job.scope))
         return code
 
     return job.scope.once(("packed", structure), pack)
-
-
-def _is_python(name: str, module: object) -> bool:
-    """Whether it can be pickled by value: it is no extension, and no alias of another."""
-    if not isinstance(module, ModuleType) or module.__name__ != name:
-        return False
-    return (vars(module).get("__file__") or ".py").endswith(".py")
 
 
 class _Importing(Scope):
@@ -193,27 +195,27 @@ def fingerprint_of(job: Job) -> Fingerprint:
 def unpacked(job: Job, code: Code, leaves: list[Any], expected: Fingerprint) -> Job:
     """The job with its setting. Raises `InputError` unless it is the client's program."""
 
-    def checked(structure: PyTreeDef, scope: Scope) -> Job:
+    def joined(structure: PyTreeDef, scope: Scope) -> Job:
         whole = dataclasses.replace(job, setting=jax.tree.unflatten(structure, leaves), scope=scope)
         if fingerprint_of(whole) != expected:
             raise InputError(
-                "it traces another program there, so a file, a library or a setting that its code "
-                "reads is not the client's"
+                "it traces another program there, so a module, a file or a setting that it reads "
+                "is not the client's"
             )
         return whole
 
     def first_that_fits() -> tuple[PyTreeDef, Scope]:
-        causes = []
+        causes, by_value = [], [] if code.obstacle else code.pickles[:1]
         # A fingerprint cannot vouch for a worker's own copy of a callback.
-        for content in code.pickles if expected.complete else code.pickles[:1]:
+        for content in code.pickles if expected.complete else by_value:
             try:
-                checked(*(found := _unpickled(content)))
+                joined(*(found := _unpickled(content)))
                 return found
-            except Exception as error:  # it is the user's code, which may raise anything
-                causes.append(error)
-        if isinstance(causes[0], InputError):
-            raise causes[0]
-        summary = str(causes[0]).partition("\n")[0]
-        raise InputError(f"it raises {type(causes[0]).__name__} there: {summary}")
+            except InputError as error:
+                causes.append(str(error))
+            except Exception as error:  # from the user's code, which may raise anything
+                causes.append(f"it raises {type(error).__name__} there: {error}".splitlines()[0])
+        unsent = [f"your modules could not be sent: {code.obstacle}"] if code.obstacle else []
+        raise InputError("; ".join(causes[:1] + unsent))
 
-    return checked(*_unpacked.get(code.name, first_that_fits))
+    return joined(*_unpacked.get(code.name, first_that_fits))
