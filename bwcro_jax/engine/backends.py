@@ -44,9 +44,8 @@ def xla_backend(
         jax.ShapeDtypeStruct((*x.shape, width) if own else x.shape, x.dtype)
         for x, own in zip(list[Any](traced.in_avals), per_trial, strict=True)
     ]
-    batch = jax.make_jaxpr(one_lane if width == 1 else jax.vmap(one_trial, tuple(axes), -1))(
-        *shapes
-    )
+    lanes_at_once = one_lane if width == 1 else jax.vmap(one_trial, tuple(axes), -1)
+    batch = jax.make_jaxpr(lanes_at_once)(*shapes)
     function = jaxpr_as_fun(one_matrix_at_a_time(batch) if device.platform == "cpu" else batch)
     compiled = jax.jit(function, in_shardings=place, out_shardings=place).lower(*shapes).compile()
 

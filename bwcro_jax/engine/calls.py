@@ -5,6 +5,7 @@ alike in all of them: the compiler fuses a product into a sum only within one ji
 """
 
 import dataclasses
+import functools
 import numbers
 from typing import Generic, NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, State
+from bwcro_jax.engine.scope import jit_in_scope
 from bwcro_jax.engine.setting import as_arrays
 from bwcro_jax.engine.watch import holds_nan, watched
 
@@ -39,7 +41,7 @@ class Decision(NamedTuple, Generic[State]):
         return self.label.value if isinstance(self.label, Constant) else self.label
 
 
-@jax.jit
+@jit_in_scope
 def first_state(policy: Policy[State], problem: Problem) -> tuple[State, Array]:
     """The state before step 1, and whether it holds a NaN."""
     state = policy.init(problem)
@@ -54,7 +56,7 @@ def first_state(policy: Policy[State], problem: Problem) -> tuple[State, Array]:
     return state, holds_nan(jax.tree.leaves(state))
 
 
-@jax.jit
+@jit_in_scope
 def decide(policy: Policy[State], state: State, key: Array, obs: Obs) -> Decision[State]:
     def step(state: State) -> tuple[State, tuple[Array, Array | Constant]]:
         returned = policy.step(state, key, obs)
@@ -71,7 +73,7 @@ def decide(policy: Policy[State], state: State, key: Array, obs: Obs) -> Decisio
     return Decision(state, action, label, spoilt)
 
 
-@jax.jit
+@jit_in_scope
 def learn(policy: Policy[State], state: State, feedback: Feedback) -> tuple[State, Array]:
     """The state after a label, and whether that put a NaN in it."""
     state, _, spoilt = watched(lambda state: (as_arrays(policy.learn(state, feedback)), ()), state)
@@ -90,4 +92,4 @@ def learn_if(
 
     if isinstance(arrived, bool):
         return (learn if arrived else ignore)(policy, state, feedback)
-    return lax.cond(arrived, learn, ignore, policy, state, feedback)
+    return lax.cond(arrived, functools.partial(learn), ignore, policy, state, feedback)

@@ -1,6 +1,7 @@
 """Checks a policy and an environment against the engine's contract, from shapes alone."""
 
 import contextlib
+import functools
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from bwcro_jax.core import InputError, Obs, Policy, Problem, Pull, State
 from bwcro_jax.core.component import Component, parts, with_fields
 from bwcro_jax.core.policy import definers, is_newer
 from bwcro_jax.engine import calls, streams
+from bwcro_jax.engine.batching import signature
 from bwcro_jax.engine.job import Precision, cast_setting, numerics
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Setting, as_arrays
@@ -195,9 +197,14 @@ def checked_trial(
     setting: Setting, precision: Precision, scope: Scope
 ) -> tuple[Size, dict[str, Shape]]:
     """One trial's size, and the shapes of its metrics. Raises `InputError` on a broken contract."""
-    with numerics(precision), scope.entered():
-        cast, words = cast_setting(setting, precision), np.zeros(2, np.uint32)
-        trial, contexts, metrics = jax.eval_shape(_one_step, cast, words)
+    cast, words = cast_setting(setting, precision), np.zeros(2, np.uint32)
+
+    def shapes() -> tuple[Trial, Shape, dict[str, Shape]]:
+        with scope.entered():
+            return jax.eval_shape(functools.partial(_one_step), cast, words)
+
+    with numerics(precision):
+        trial, contexts, metrics = scope.once((_one_step, signature(cast)), shapes)
     held, queue = _bytes((trial, contexts)), _bytes(trial.account)
     if queue > MAX_QUEUE_BYTES:
         cause = (

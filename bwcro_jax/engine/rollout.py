@@ -12,7 +12,7 @@ from bwcro_jax.core import Env, Labels, Policy
 from bwcro_jax.engine.preparing import traceable_setting
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.setting import Pairing
-from bwcro_jax.engine.step import Outcome, begin, step
+from bwcro_jax.engine.step import Outcome, Trial, begin, step
 
 
 class Rollout(NamedTuple):
@@ -50,13 +50,16 @@ def rollout(
     >>> jax.jit(jax.vmap(regret))(jax.random.split(jax.random.key(0), 8)).shape
     (8,)
     """
+
+    def whole_trial() -> tuple[Trial, Outcome]:
+        first = begin(setting, jax.random.key_data(key))
+        times = jnp.arange(1, horizon + 1, dtype=jnp.int32)
+        return lax.scan(functools.partial(step, setting), first, times)
+
     with Scope.of(policy, env).entered(), jax.threefry_partitionable(True):
         setting, valid = traceable_setting(policy, env, cost, horizon, labels, pairing)
-        first, times = (
-            begin(setting, jax.random.key_data(key)),
-            jnp.arange(1, horizon + 1, dtype=jnp.int32),
-        )
-        last, steps = lax.scan(functools.partial(step, setting), first, times)
+        # Outside any `jit`, a new scope would compile each small operation of `begin` again.
+        last, steps = jax.jit(whole_trial, inline=True)()
 
     gap, mean = (jnp.sum(values, where=steps.counted) for values in (steps.gap, steps.mean))
     gap = jnp.where(last.spoilt | (not setting.env.knows_means), jnp.nan, gap)

@@ -3,20 +3,31 @@
 JAX remembers a trace by the function's identity, so it misses a global that has changed since:
 in the engine's jitted calls, in a user's own jitted helper, and in the body of any loop or branch.
 A value of JAX's user context that was never used before finds none of those traces.
+
+JAX keeps a trace as long as its function lives, so a function of a module is traced through a
+`functools.partial` of it, which goes with the call.
 """
 
 import contextlib
+import contextvars
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from types import FunctionType
+from typing import Any, ParamSpec
 
 import jax
 
 from bwcro_jax.compiler.cache import Made, Memo
 from bwcro_jax.core.component import Component, parts
 
+Arguments = ParamSpec("Arguments")
+
+# JAX keeps the traces of `jax.numpy` for every value, some 0.3 MB, until its caches are cleared.
+_SCOPES_BETWEEN_CLEARINGS = 1024
+
 _context = jax.make_user_context(default_value=None)
-_unused = itertools.count()
+_unused = itertools.count(1)
 
 
 def _is_packages(member: object) -> bool:
@@ -27,16 +38,14 @@ def _is_packages(member: object) -> bool:
     return not callable(function)
 
 
-def _is_built_in(component: Component) -> bool:
-    """Whether it runs only the package's code: no subclass, and no method put in from outside."""
-    owners = (
-        cls for cls in type(component).__mro__ if cls.__module__ not in ("builtins", "typing")
-    )
-    return all(
-        owner.__module__.startswith("bwcro_jax.")
-        and all(_is_packages(x) for name, x in vars(owner).items() if not name.startswith("__"))
+def runs_users_code(component: Component) -> bool:
+    """Whether it, or a part, is of a user's class or has a method that was put in from outside."""
+    owners = (x for x in type(component).__mro__ if x.__module__ not in ("builtins", "typing"))
+    return any(
+        not owner.__module__.startswith("bwcro_jax.")
+        or not all(_is_packages(x) for name, x in vars(owner).items() if not name.startswith("__"))
         for owner in owners
-    ) and all(map(_is_built_in, parts(component).values()))
+    ) or any(map(runs_users_code, parts(component).values()))
 
 
 class Scope:
@@ -44,17 +53,24 @@ class Scope:
 
     def __init__(self, *, lasting: bool = False) -> None:
         self._value, self._traced = None if lasting else next(_unused), Memo()
+        self.jitted: dict[Callable[..., Any], Callable[..., Any]] = {}
+        if self._value and not self._value % _SCOPES_BETWEEN_CLEARINGS:
+            jax.clear_caches()
 
     @staticmethod
     def of(*components: Component | None) -> "Scope":
         given = (component for component in components if component is not None)
-        return BUILT_IN if all(map(_is_built_in, given)) else Scope()
+        return Scope() if any(map(runs_users_code, given)) else BUILT_IN
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Whatever calls the components' methods does so in here."""
-        with _context(self._value):
-            yield
+        outer = _current.set(self)
+        try:
+            with _context(self._value):
+                yield
+        finally:
+            _current.reset(outer)
 
     def once(self, key: Hashable, trace: Callable[[], Made]) -> Made:
         """Within a scope, arguments of one structure and shape give one program."""
@@ -62,3 +78,17 @@ class Scope:
 
 
 BUILT_IN = Scope(lasting=True)
+_current = contextvars.ContextVar("scope", default=BUILT_IN)
+
+
+def jit_in_scope(function: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
+    """`jax.jit`, whose traces, and the user's arrays in them, go when the scope does."""
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Made:
+        jitted = _current.get().jitted
+        if function not in jitted:
+            jitted[function] = jax.jit(functools.partial(function))
+        return jitted[function](*arguments, **keywords)
+
+    return call

@@ -232,5 +232,5 @@ def step(setting: Setting, trial: Trial, t: Array) -> tuple[Trial, Outcome]:
     def searching(loop: tuple[Trial, Outcome]) -> Array:
         return ~loop[1].counted & ~jnp.asarray(setting.env.exhausted(loop[0].instance))
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(play, setting, trial, t)[1])
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: play(setting, trial, t))[1])
     return lax.while_loop(searching, lambda loop: play(setting, loop[0], t), (trial, blank))

@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from bwcro_jax.engine.scope import BUILT_IN
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 _MOST_ARMS_RANKED = 128  # by comparing all pairs, which vectorises where a sort does not
@@ -62,7 +64,8 @@ def trial_keys(seed: int, trials: np.ndarray) -> np.ndarray:
 def words(key: Array, stream: Stream, row: ArrayLike, column: ArrayLike = 0) -> tuple[Array, Array]:
     """The two words at a position of one stream. `key` is `[2]`, or `[2, lanes]`."""
     tagged = jnp.asarray(column, jnp.uint32) * _STREAM_SLOTS + np.uint32(stream)
-    return threefry(key[0], key[1], jnp.asarray(row, jnp.uint32), tagged)
+    with BUILT_IN.entered():  # which has traced it before
+        return threefry(key[0], key[1], jnp.asarray(row, jnp.uint32), tagged)
 
 
 def jax_key(key: Array, stream: Stream, row: ArrayLike = 0) -> Array:

@@ -16,7 +16,7 @@ from bwcro_jax.core.component import overriding
 from bwcro_jax.engine.contract import checked_trial
 from bwcro_jax.engine.job import stack_cells
 from bwcro_jax.engine.program import first_programs
-from bwcro_jax.engine.scope import BUILT_IN, Scope
+from bwcro_jax.engine.scope import BUILT_IN, Scope, runs_users_code
 from bwcro_jax.engine.setting import Mechanics, Setting
 from bwcro_jax.engine.sizing import Size
 from bwcro_jax.errors import naming
@@ -79,7 +79,7 @@ class _Loaded:
             env = self.by_values[values]
             told = repr((self.reads_data, env.knows_means, list(env.arm_names or ())))
             self._digests[values] = (
-                "" if Scope.of(env) is BUILT_IN else digest([told, *jax.tree.leaves(env)])
+                digest([told, *jax.tree.leaves(env)]) if runs_users_code(env) else ""
             )
         return self._digests[values]
 
@@ -184,7 +184,7 @@ class Grid:
         found = first_programs(stack_cells([setting], precision), precision, self.scopes[block])
         program, complete = found.fingerprint
         given = self.spec.policies[own.policy]
-        values = [] if Scope.of(given) is BUILT_IN else jax.tree.leaves(setting.policy)
+        values = jax.tree.leaves(setting.policy) if runs_users_code(given) else []
         env = self._envs[own.env].digest_at(self._point(block, cell))
         return Fingerprint(digest([program, env, _is_prepared(given), *values])[:16], complete)
 
