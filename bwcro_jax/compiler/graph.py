@@ -66,8 +66,9 @@ class Graph:
         bits = array.view(f"u{dtype.itemsize}")
         if array.ndim and (bits == bits.flat[0]).all():
             return self.broadcast(self.const(array.flat[0], dtype), array.shape)
-        identity = array.tobytes() if array.size < 4096 else id(array)
-        return self._add("const", [], [(array.shape, dtype)], array, identity=identity)[0]
+        content = array.tobytes()  # a copy, since the array's owner may write to it later
+        frozen = np.frombuffer(content, dtype).reshape(array.shape)
+        return self._add("const", [], [(array.shape, dtype)], frozen, identity=content)[0]
 
     def empty(self, shape: Shape, dtype: DType) -> Value:
         return self._add("empty", [], [(shape, dtype)])[0]

@@ -1,4 +1,4 @@
-"""The compiler's small language: arrays of fixed shape, and ten operations on them.
+"""The compiler's small language: arrays of fixed shape, and eleven operations on them.
 
     const    an array that is known in advance, `attribute`
     empty    an array whose elements will all be put

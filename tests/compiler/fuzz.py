@@ -32,7 +32,7 @@ def _processor(seed):
 def check(seed):
     """The seed fixes the program, its arguments, the target, and whether indices are checked."""
     checks = checking_indices() if seed % 3 == 0 else contextlib.nullcontext()
-    with jax.enable_x64(seed % 4 == 0), checks:
+    with jax.enable_x64(seed % 8 in (0, 3, 4)), checks:
         function, arguments, shared = generated(seed)
         width = _WIDTHS[seed % len(_WIDTHS)]
         ours = natively(

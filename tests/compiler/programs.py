@@ -1,6 +1,7 @@
 """Random programs: variables that are assigned, swapped and updated, in branches and loops.
 
-That is the style in which a buffer is reused, changed in place, or written under a mask.
+That is the style in which a buffer is reused, changed in place, or written under a mask. The
+programs of odd seeds also take derivatives of such statements.
 """
 
 import random
@@ -22,15 +23,18 @@ INT32 = np.dtype("int32")
 
 
 class Block:
-    """Statements over `variables`. Those at the `shared` positions are kept alike in all trials."""
+    """Statements over `variables`. Those at the `shared` positions are kept alike in all trials.
 
-    def __init__(self, random, variables, shared, extra=(), depth=0):
+    `nesting` names the forms of statement that may hold others.
+    """
+
+    def __init__(self, random, variables, shared, nesting, extra=(), depth=0):
         self.random, self.variables, self.shared = random, list(variables), shared
-        self.extra, self.depth = list(extra), depth
+        self.nesting, self.extra, self.depth = nesting, list(extra), depth
 
     def run(self, targets, statements):
         forms = [self.assign, self.update, self.update, self.update, self.swap]
-        forms += [self.branch, self.branch, self.loop, self.scan] * (self.depth < 3)
+        forms += [getattr(self, name) for name in self.nesting] * (self.depth < 3)
         for _ in range(statements):
             self.random.choice(forms)(self.random.choice(targets))
 
@@ -90,13 +94,13 @@ class Block:
         count = len(self.variables)
         changed = sorted({target, *self.random.sample(range(count), self.random.randint(0, 4))})
 
-        def body(values, *extra, statements=None):
+        def body(values, *extra, statements=None, nesting=self.nesting):
             variables = list(self.variables)
             for position, value in zip(changed, values, strict=True):
                 variables[position] = value
             outer = [self.variables[target]] if self.random.random() < 0.2 else []
             seen = [*self.extra, *outer, *extra]
-            block = Block(self.random, variables, self.shared, seen, self.depth + 1)
+            block = Block(self.random, variables, self.shared, nesting, seen, self.depth + 1)
             block.run(changed, self.random.randint(1, 3) if statements is None else statements)
             return [block.variables[position] for position in changed], block
 
@@ -144,6 +148,30 @@ class Block:
         first = self.variables[1]
         self.variables[1] = mixed(first, tamed(converted(jnp.sum(stacked), first.dtype)))
 
+    def derivative(self, _):
+        """Forward or back, through an inner block. It is rounded, so that all stays exact."""
+        floats = [i for i, x in enumerate(self.variables) if x.dtype.kind == "f"]
+        changed, values, body = self._inner(self.random.choice(floats))
+        moving, back = [i for i in changed if i in floats], self.random.random() < 0.75
+        # JAX cannot go back through a `while_loop`.
+        nesting = ["branch", "scan", *(x for x in self.nesting if x != "loop" or not back)]
+
+        def function(*inputs):
+            given = dict(zip(changed, values, strict=True)) | dict(zip(moving, inputs, strict=True))
+            block = body(given.values(), statements=self.random.randint(3, 5), nesting=nesting)[1]
+            return [block.variables[i] for i in moving]
+
+        if self.random.random() < 0.3:
+            function = jax.checkpoint(function, policy=jax.checkpoint_policies.dots_saveable)
+        inputs = [self.variables[i] for i in moving]
+        seeds = [self.expressions().make(x.shape, x.dtype, 0) for x in inputs]
+        slopes = (
+            jax.vjp(function, *inputs)[1](seeds) if back else jax.jvp(function, inputs, seeds)[1]
+        )
+        # Ties share a slope in simple fractions, which this offset keeps away from a whole number.
+        rounded = (tamed(jnp.floor(2 * slope + 0.4321)) for slope in slopes)
+        self._finish(moving, list(map(mixed, inputs, rounded)))
+
 
 class Generated(NamedTuple):
     function: object
@@ -156,6 +184,10 @@ def generated(seed, statements=6):
     choose, generator = random.Random(seed), np.random.default_rng(seed)
     dtypes = choose.sample(DTYPES + WIDE_DTYPES * jax.config.jax_enable_x64, 2)
     kinds = [(shape, np.dtype(choose.choice(dtypes))) for shape in choose.sample(SHAPES, 2)]
+    nesting = ["branch", "branch", "loop", "scan"]
+    if seed % 2:
+        kinds[0] = kinds[0][0], np.dtype("float64" if jax.config.jax_enable_x64 else "float32")
+        nesting.append("derivative")
     types = [((), INT32), ((), INT32), *kinds, *choose.choices([*kinds, ((), kinds[0][1])], k=3)]
     shared = [0, *(i for i in range(2, len(types)) if choose.random() < 0.3)]
     arguments = [
@@ -166,8 +198,10 @@ def generated(seed, statements=6):
         x[1:4] = x[0]  # so that a whole vector sometimes takes one branch, or one index
 
     def function(*variables):
-        block = Block(random.Random(seed), variables, shared)
-        block.run(range(len(variables)), statements)
+        block = Block(random.Random(seed), variables, shared, nesting)
+        block.run(range(len(variables)), statements - 3 * (seed % 2))
+        if seed % 2:
+            block.derivative(None)
         return [x for x in block.variables + block.extra[-1:] if block.random.random() < 0.9]
 
     return Generated(jax.jit(function), arguments, shared)

@@ -6,7 +6,8 @@ import pytest
 from jax import lax
 from scipy import special
 
-from tests.compiler.harness import natively
+from tests.compiler.harness import assert_agrees, natively
+from tests.marks import slow_except
 
 COUNT = 20_000
 _generator = np.random.default_rng(0)
@@ -23,6 +24,10 @@ def sizes(low, high):
 
 def signed(low, high):
     return sizes(low, high) * _generator.choice([-1, 1], COUNT)
+
+
+def grid(dtype, *axes):
+    return [x.ravel().astype(dtype) for x in np.meshgrid(*axes)]
 
 
 # name: (the truth, its arguments, the largest relative error in float64, in units of 2^-52)
@@ -86,6 +91,43 @@ def test_the_incomplete_functions_hold_for_large_counts():
     with jax.enable_x64(True):
         found = natively(lambda a, b, x, y: (lax.betainc(a, b, x), lax.igamma(a, y)), a, b, x, y)
     np.testing.assert_allclose(found, [special.betainc(a, b, x), special.gammainc(a, y)], 0, 1e-8)
+
+
+@pytest.mark.parametrize("dtype", slow_except(["float32", "float64"], "float64"))
+def test_the_incomplete_functions_hold_at_their_edges(dtype):
+    info = np.finfo(dtype)
+    shapes = [info.tiny, 1e-30, 1e-17, 2**-26, 1e-3, 1, 3, 1e6]
+    ends = [0, info.tiny, 1e-17, 0.25, 0.5, 1 - info.epsneg, 1]
+    a, y = grid(dtype, shapes, [*ends, 1 + 2**-26, 2, 4, 1e6, info.max, np.inf])
+    p, q, x = grid(dtype, shapes, shapes[1:], ends)
+    with jax.enable_x64(True):
+        tails = natively(lambda a, y: (lax.igamma(a, y), lax.igammac(a, y)), a, y)
+        beta = natively(lax.betainc, p, q, x)
+    a, y, p, q, x = (each.astype(float) for each in (a, y, p, q, x))
+    truths = special.gammainc(a, y), special.gammaincc(a, y), special.betainc(p, q, x)
+    for found, truth in zip((*tails, beta), truths, strict=True):
+        np.testing.assert_allclose(found, truth, info.eps, 1e-8)
+        assert ((found >= 0) & (found <= 1)).all()
+
+
+def test_the_gamma_functions_poles_are_jaxs():
+    def function(x):
+        return lax.lgamma(x), lax.digamma(x), jax.grad(lax.digamma)(x)
+
+    poles = np.array([0, -0.0, -1, -7, np.finfo(float).min, -np.inf, np.nan])
+    with jax.enable_x64(True):
+        assert_agrees(function, poles)
+
+
+@pytest.mark.parametrize("dtype", slow_except(["float32", "float64"], "float32"))
+def test_polygamma_is_within_its_stated_error(dtype):
+    n, x = _generator.integers(0, 6, COUNT).astype(dtype), sizes(-3, 4).astype(dtype)
+    x = np.where((n % 2 == 1) & (np.arange(COUNT) % 4 == 1), -x, x)  # odd orders have no zeros
+    with jax.enable_x64(True):
+        found = natively(lax.polygamma, n, x)
+    truth = special.polygamma(n.astype(int), x.astype(float))
+    scale = np.maximum(abs(truth), n == 0) * np.finfo(dtype).eps
+    assert np.max(abs(found - truth) / scale) <= 100
 
 
 def test_an_angle_too_large_to_reduce_gives_nan():

@@ -10,6 +10,7 @@ import pytest
 from jax import lax
 
 from bwcro_jax import compiler
+from bwcro_jax.compiler.graph import Graph
 from bwcro_jax.compiler.passes.limits import MOST_LIVE_NUMBERS
 from tests.compiler.guards import checking_indices
 from tests.compiler.harness import natively
@@ -73,6 +74,25 @@ def test_long_chains_do_not_exhaust_pythons_stack():
     np.testing.assert_array_equal(found[0], function(x, order))
 
 
+@pytest.mark.parametrize("size", [3, 5000])
+def test_writing_to_an_array_does_not_change_a_lowered_program(size):
+    table = np.arange(size, dtype="int32")
+    traced = jax.make_jaxpr(lambda i: lax.dynamic_slice(table, [i], [1]))(np.int32(0))
+    program = compiler.lower(traced, [True])
+    table += 1
+    results = compiler.empty_results(program, 1)
+    compiler.CpuKernel(program, 1)([np.int32([2])], results, 1, 1)
+    assert results[0] == 2
+
+
+def test_constants_are_told_apart_by_their_contents():
+    graph, table = Graph(), np.arange(5000, dtype="int32")
+    first = graph.const(table, table.dtype)
+    assert graph.const(table.copy(), table.dtype) is first
+    table[-1] = 0
+    assert graph.const(table, table.dtype) is not first
+
+
 def test_the_index_check_sees_a_missing_clamp():
     unclamped = mock.patch("bwcro_jax.compiler.rules.indexing._clamped", lambda graph, i, _: i)
     with pytest.raises(AssertionError), unclamped, checking_indices():
@@ -107,6 +127,8 @@ def loop_in_a_reduction(x):
         (lambda x: jax.debug.print("{}", x), "`debug_"),
         (lambda x: jax.random.bits(jax.random.key(x, impl="rbg")), "type key<rbg>"),
         (lambda x: lax.bitcast_convert_type(x, "uint8"), "different widths"),
+        (lambda x: lax.reduce_precision(x * 1.0, 5, 10), "to fewer bits"),
+        (lambda x: jax.grad(lax.igamma)(x * 1.0, 1.0), "`igamma_grad_a`"),
     ],
 )
 def test_what_it_cannot_compile_is_refused_by_name(function, message):

@@ -7,7 +7,7 @@ import numpy as np
 from bwcro_jax.compiler.codegen.assembler import Reg
 from bwcro_jax.compiler.codegen.elementary import exp, log, log1p
 from bwcro_jax.compiler.codegen.memory import Allocator
-from bwcro_jax.compiler.codegen.numbers import in_float64
+from bwcro_jax.compiler.codegen.numbers import clipped, in_float64
 from bwcro_jax.compiler.codegen.special import lgamma
 from bwcro_jax.compiler.ir import BOOL, FLOAT64
 
@@ -61,8 +61,9 @@ def regularized_incomplete_beta(a: Reg, b: Reg, x: Reg) -> Reg:
     valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1)
     power = exp(a * log(x) + b * log1p(-x) + lgamma(a + b) - lgamma(p + 1) - lgamma(q))
     part = power / _fraction(y.like(1), terms, valid)
-    all_at_0, all_at_1 = a.eq(0) | b.eq(np.inf), b.eq(0) | a.eq(np.inf)
-    value = direct.choose(part, 1 - part)
+    all_at_0 = (a <= _TINY * clipped(b, 0, 1)) | b.eq(np.inf)
+    all_at_1 = (b <= _TINY * clipped(a, 0, 1)) | a.eq(np.inf)
+    value = clipped(direct.choose(part, 1 - part), 0, 1)
     value = (x.eq(0) | all_at_1).choose(0, value)
     value = (x.eq(1) | (all_at_0 & (x > 0))).choose(1, value)
     return (valid & ~(all_at_0 & all_at_1)).choose(value, np.nan)
@@ -70,7 +71,8 @@ def regularized_incomplete_beta(a: Reg, b: Reg, x: Reg) -> Reg:
 
 def _gamma_tails(a: Reg, x: Reg) -> tuple[Reg, Reg]:
     """The mass of Gamma(a) below x, and above it."""
-    above = x > a + 1
+    # For a tiny shape, the lower tail's fraction underflows as x nears a + 1.
+    above = x > (a < 1e-7).choose(0.5, a + 1)
 
     def terms(n: Reg) -> tuple[Reg, Reg]:
         m, even = _halved(n)
@@ -79,8 +81,10 @@ def _gamma_tails(a: Reg, x: Reg) -> tuple[Reg, Reg]:
 
     valid = (a >= 0) & (x >= 0) & ~(a.eq(x) & (x.eq(0) | x.eq(np.inf)))
     part = exp(a * log(x) - x - lgamma(a)) / _fraction(above.choose(x - a + 1, a), terms, valid)
-    none_below, all_below = x.eq(0) | a.eq(np.inf), x.eq(np.inf) | a.eq(0)
-    part = valid.choose((none_below | all_below).choose(0, part), np.nan)
+    # This far apart, the smaller tail is 0 in float64, and its terms could overflow.
+    none_below = x.eq(0) | (a / 2 > x + 1e5)
+    all_below = ((a < _TINY) & (x > 0)) | (x / 2 > a + 1e5)
+    part = valid.choose((none_below | all_below).choose(0, clipped(part, 0, 1)), np.nan)
     above = all_below | (above & ~none_below)
     return above.choose(1 - part, part), above.choose(part, 1 - part)
 

@@ -20,7 +20,7 @@ _GILES_TAIL = (
     2.83297682, 1.00167406, 0.00943887047, -0.0076224613, 0.00573950773,
     -0.00367342844, 0.00134934322, 0.000100950558, -0.000200214257,
 )  # fmt: skip
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B₂, B₄, …
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B₂, B₄, …
 _STIRLING_FROM = 10
 
 
@@ -94,23 +94,28 @@ def cospi(x: Reg) -> Reg:
     return _by_parity(x, sin((0.5 - abs(x - x.call("roundeven"))) * math.pi)) + 0
 
 
+def _is_negative_integer(x: Reg) -> Reg:
+    return (x < 0) & x.eq(x.call("floor"))
+
+
 @in_float64
 def lgamma(x: Reg) -> Reg:
     z, product = _raised((x < 0).choose(1 - x, x), Reg.__mul__, 1)
-    terms = [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)]
+    terms = [b / (2 * n * (2 * n - 1)) for n, b in enumerate(BERNOULLI, 1)]
     series = math.log(2 * math.pi) / 2 + polynomial(1 / (z * z), terms) / z
     value = (z - 0.5) * (log(z) - 1) - 0.5 + series - log(product)
     value = (x < 0).choose(log(math.pi / abs(sin(_angle(x)))) - value, value)
-    return abs(x).eq(np.inf).choose(np.inf, (x.eq(1) | x.eq(2)).choose(0, value))
+    infinite = x.eq(np.inf) | _is_negative_integer(x)
+    return infinite.choose(np.inf, (x.eq(1) | x.eq(2)).choose(0, value))
 
 
 @in_float64
 def digamma(x: Reg) -> Reg:
     z, passed = _raised((x < 0).choose(1 - x, x), lambda total, x: total + 1 / x, 0)
-    terms = [b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)]
+    terms = [b / (2 * n) for n, b in enumerate(BERNOULLI, 1)]
     value = log(z) - 0.5 / z - polynomial(1 / (z * z), terms) / (z * z) - passed
     value = (x < 0).choose(value - math.pi / tan(_angle(x)), value)
-    return ((x < 0) & x.eq(x.call("floor"))).choose(np.nan, value)
+    return _is_negative_integer(x).choose(np.nan, value)
 
 
 FUNCTIONS = (erf, erfc, erf_inv, sinpi, cospi, lgamma, digamma)

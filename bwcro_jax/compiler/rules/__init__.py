@@ -3,6 +3,7 @@
 from bwcro_jax.compiler.rules import (  # noqa: F401  (each adds its rules to the table)
     control,
     elementwise,
+    gamma,
     indexing,
     linalg,
     random,

@@ -12,7 +12,7 @@ from bwcro_jax.compiler.rules.table import Call, rule
 _INTERNAL = {"convert", "bitcast", "select", "threefry", "order", "round_even", "round_away"}
 
 
-@rule(*FUNCTIONS.keys() - _INTERNAL)
+@rule(*FUNCTIONS.keys() - _INTERNAL - {"digamma"})
 def _function(call: Call) -> Value:
     return call.graph.map(call.equation.primitive.name, *call.inputs, dtype=call.dtype)
 
@@ -106,6 +106,15 @@ def _bitcast(call: Call) -> Value:
     if call.inputs[0].dtype.itemsize != call.dtype.itemsize:
         raise call.refuse("between types of different widths")
     return call.graph.map("bitcast", *call.inputs, dtype=call.dtype)
+
+
+@rule("reduce_precision")
+def _reduce_precision(call: Call) -> Value:
+    """`jax.checkpoint` marks the values that it saves with one that keeps every bit."""
+    info = np.finfo(call.dtype)
+    if call.params["exponent_bits"] < info.nexp or call.params["mantissa_bits"] < info.nmant:
+        raise call.refuse("to fewer bits")
+    return call.inputs[0]
 
 
 @rule("copy", "device_put", "name", "optimization_barrier", "random_clone", "stop_gradient")

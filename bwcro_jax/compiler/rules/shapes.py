@@ -13,7 +13,7 @@ def _iota(call: Call) -> Value:
     return call.graph.convert(call.graph.iota(call.shape, call.params["dimension"]), call.dtype)
 
 
-@rule("empty")
+@rule("empty", "empty2")
 def _empty(call: Call) -> Value:
     return call.graph.broadcast(call.graph.const(0, call.dtype), call.shape)
 

@@ -1,5 +1,8 @@
 """Rules for primitives that slide a window over an array."""
 
+import jax.numpy as jnp
+from jax import Array, lax
+
 from bwcro_jax.compiler.graph import Graph
 from bwcro_jax.compiler.ir import Shape, Value
 from bwcro_jax.compiler.rules.reductions import REDUCERS, neutral, sum_of_products
@@ -45,11 +48,46 @@ def _reduce(call: Call) -> list[Value]:
     return graph.fold(starts, items, range(rank, 2 * rank), combine)
 
 
+def _worst(call: Call) -> float:
+    return -jnp.inf if call.params["select_prim"] is lax.ge_p else jnp.inf
+
+
+def _at_extremes(call: Call, values: Array, x: Array, **changes: object) -> Array:
+    """For each window of x, the element of `values` at its first maximum, or minimum."""
+    params = {**call.params, **changes}
+    beats = params.pop("select_prim")
+
+    def better(held: tuple[Array, Array], new: tuple[Array, Array]) -> tuple[Array, Array]:
+        stays = beats.bind(held[0], new[0])
+        if values.dtype == jnp.int32:  # places, of which a window must choose one
+            stays &= held[1] > 0
+        return lax.select(stays, held[0], new[0]), lax.select(stays, held[1], new[1])
+
+    starts = jnp.array(_worst(call), x.dtype), jnp.zeros((), values.dtype)
+    return lax.reduce_window((x, values), starts, better, **params)[1]
+
+
+@rule("select_and_gather_add")
+def _pooled_tangents(call: Call) -> list[Value]:
+    return call.expand(lambda tangents, x: _at_extremes(call, tangents, x))
+
+
+@rule("select_and_scatter_add")
+def _pooled_gradient(call: Call) -> list[Value]:
+    def spread(gradient: Array, x: Array) -> Array:
+        edges = [(low, high, 0) for low, high in call.params["padding"]]
+        x = lax.pad(x, jnp.array(_worst(call), x.dtype), edges)
+        places = jnp.arange(1, x.size + 1, dtype=jnp.int32).reshape(x.shape)
+        chosen = _at_extremes(call, places, x, padding="VALID") - 1
+        totals = jnp.zeros(x.size, x.dtype).at[chosen].add(gradient).reshape(x.shape)
+        return lax.pad(totals, jnp.zeros((), x.dtype), [(-low, -high, 0) for low, high, _ in edges])
+
+    return call.expand(spread)
+
+
 @rule("conv_general_dilated")
 def _convolution(call: Call) -> Value:
     graph, params, rank = call.graph, call.params, len(call.shape)
-    if params["feature_group_count"] != 1 or params["batch_group_count"] != 1:
-        raise call.refuse("with groups")
     # As (batch, feature in, *space) and (feature out, feature in, *window).
     *layouts, (batch, feature, *places) = params["dimension_numbers"]
     x, weights = (
@@ -62,6 +100,12 @@ def _convolution(call: Call) -> Value:
     space, summed = (*call.shape, *weights.shape[1:]), tuple(range(rank, 2 * rank - 1))
     steps = zip(params["window_strides"], params["rhs_dilation"], strict=True)
     indices = [graph.iota(space, batch), graph.iota(space, rank)]
+    # Each group of the output's features has its own block of the batch, or of the features.
+    for axis, groups in enumerate((params["batch_group_count"], params["feature_group_count"])):
+        if groups > 1:
+            group = graph.map("div", graph.iota(space, feature), call.shape[feature] // groups)
+            first = graph.map("mul", group, x.shape[axis] // groups)
+            indices[axis] = graph.map("add", indices[axis], first)
     for axes, step in zip(zip(places, summed[1:], strict=True), steps, strict=True):
         indices.append(_sliding(graph, space, axes, step))
     spread = graph.broadcast(weights, space, (feature, *summed))

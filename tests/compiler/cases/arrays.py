@@ -96,3 +96,28 @@ def windows(x, weights):
             x.reshape(2, 3, 7), weights, (2,), [(-1, 4)], (2,), (3,), layouts
         ),
     }
+
+
+@case(drawn(4, 5, among=[0, 1, 2, -np.inf]), drawn(4, 5), drawn(2, 2, 3))
+def gradients_of_windows(x, tangents, weights):
+    """Windows overlap, tie and stick out. `vmap` and `grad` put a convolution into groups."""
+
+    def largest(x):
+        return lax.reduce_window(x, -np.inf, lax.max, (2, 3), (1, 2), "SAME")
+
+    def least(x):
+        return lax.reduce_window(-x, np.inf, lax.min, (2,), (1,), "VALID", base_dilation=(2,))
+
+    def convolved(weights):
+        rows = tangents[None]
+        return lax.conv_general_dilated(rows, weights, (1,), "SAME", feature_group_count=2)
+
+    def back(function, x):
+        y, pull = jax.vjp(function, x)
+        return pull(jnp.resize(tangents, y.shape))
+
+    return {
+        "forward": jax.jvp(largest, [x], [tangents]),
+        "back": [back(largest, x), back(least, x[0])],
+        "groups": [convolved(weights), back(convolved, weights)],
+    }

@@ -60,6 +60,24 @@ def calls_and_gradients(weights, x):
     }
 
 
+@case(drawn(3) / 8, rtol=1e-5, atol=1e-6)
+def gradients_of_branches(x):
+    """A branch leaves unset what only another needs for the way back."""
+
+    def one(y):
+        return lax.cond(y > 0, jnp.sin, lambda v: v, y)
+
+    def several(x):
+        def turn(total, y):
+            return lax.switch((8 * y).astype(int), [jnp.tanh, one, jnp.exp], total * y), None
+
+        return lax.scan(turn, x[0], x)[0]
+
+    saving = jax.checkpoint(lambda x: jnp.sin(x @ x), policy=jax.checkpoint_policies.dots_saveable)
+    slope = jax.grad(one)
+    return slope(x[0]), jax.grad(slope)(x[0]), jax.grad(several)(x), jax.grad(saving)(x)
+
+
 @case(drawn(40), drawn(40)[::-1], drawn(dtype="int32"), drawn(40)[0], shared=(3,))
 def reused_buffers(x, y, n, table):
     """Each array here dies at an update, in some lanes or at some point, and is read in others."""

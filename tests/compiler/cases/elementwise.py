@@ -5,7 +5,6 @@ from jax import lax
 
 from tests.compiler.cases.table import case, corners, pairs
 
-OLD_JAX = jax.__version_info__ < (0, 12, 2)
 COMPARISONS = "eq ne lt le gt ge max min"
 INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 
@@ -38,9 +37,7 @@ def smooth_floats(x, y):
         **each("asin acos atan sinh cosh asinh acosh atanh sinpi cospi one_minus_square", x),
         **each("sin cos tan", angle),
         "lgamma": jnp.where((x == 1) | (x == 2), 0, lax.lgamma(small)),  # XLA misses its zeros
-        "digamma": lax.digamma(
-            jnp.where(x == 0, 1 if OLD_JAX else x, small)
-        ),  # NaN at 0 in the oldest
+        "digamma": lax.digamma(small),
         **each("pow atan2", x, y),
         "powers": [lax.integer_pow(small, n) for n in (-3, -1, 0, 1, 2, 7)],
         "integer exponent": lax.pow(small, jnp.clip(y, -3, 3).astype("int32")),
@@ -60,6 +57,11 @@ for dtype, rtol in (("float32", 1e-5), ("float64", 1e-13)):
     shapes = np.array([-1, 0, 0.01, 0.4, 0.9, 1, 3, 25, np.inf, np.nan], dtype)
     options = {"x64": wide, "extra": wide, "rtol": 10 * rtol, "atol": rtol}
     case(*pairs(shapes, 3), name=dtype, **options)(incomplete_functions)
+
+
+@case(*pairs(np.float32([-2, -1.3, 0, 0.5, 1, 2, 3, np.nan])), rtol=1e-5, atol=1e-6)
+def polygamma(n, x):
+    return lax.polygamma(n, x)
 
 
 def integers(x, y):
