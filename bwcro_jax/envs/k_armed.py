@@ -116,7 +116,8 @@ class BernoulliPrior(FixedMeans):
         return Problem(arms=self.arms, prior_a=self.a, prior_b=self.b)
 
     def init(self, key: Array, cost: Array, horizon: Array) -> Array:
-        return jax.random.beta(key, self.a, self.b, (self.arms,), jnp.float32).astype(float)
+        a, b = jnp.float32(self.a), jnp.float32(self.b)  # so both precisions draw the same means
+        return jax.random.beta(key, a, b, (self.arms,), jnp.float32).astype(float)
 
 
 class OneArmed(FixedMeans):

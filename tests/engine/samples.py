@@ -1,5 +1,7 @@
 """A small environment for each built-in policy, so that every kind of both is in some case."""
 
+import dataclasses
+
 import numpy as np
 
 import bwcro_jax as bw
@@ -33,7 +35,7 @@ _CHOSEN = {
     "ucb": envs.LowerBound(arms=30),
     "wiw": envs.TwoArmed(gap=0.9),
     "dmr": envs.Gaussian(means=[0, 2, 1], noise_var=0.1),
-    "one_armed_wiw": envs.OneArmed(mean=0.9, holdout=0.1),
+    "one_armed_wiw": envs.OneArmed(mean=0.1, holdout=0.9),
     "voi": envs.BernoulliPrior(arms=4),
     "thompson": envs.Replay(table={"action": _ACTIONS, "reward": _X[:, 0] < _ACTIONS}),
     "paired_voi": envs.Scores(table={"a": _X[:, 0], "b": _X.sum(axis=1), "c": _X[:, 1] + 0.2}),
@@ -55,3 +57,30 @@ CASES = {kind: _case(kind) for kind in bw.policies.KINDS} | {
         envs.DriftingLinear(arms=3, dim=2, rate=0.01),
     ),
 }
+
+
+LABELS = ("plain", "delayed", "noisy", "lost", "sources", "rounds")
+
+
+def with_labels(case, name):
+    """The policy, `env` and `labels` of a case under one of `LABELS`; None if it is refused."""
+    policy, env = CASES[case]
+    problem = env.load().problem()
+    discrete = problem.rewards == "binary" or problem.reveals == "class"
+    errors = {"flip" if discrete else "noise_var": 0.1}
+    sources = {
+        "crowd": bw.Source(price=0.3, delay=1, delay_law="uniform", lost=0.1, **errors),
+        "expert": bw.Source(delay=3, delay_law="geometric"),
+    }
+    labels = {
+        "plain": None,
+        "delayed": bw.Labels(delay=3),
+        "noisy": bw.Labels(**errors),
+        "lost": bw.Labels(lost=0.2),
+        "sources": bw.Labels(sources=sources),
+        "rounds": bw.Labels(rounds=3, delay=2),
+    }[name]
+    problem = dataclasses.replace(problem, labels=labels)
+    # Most policies take `rounds` only inside a wrapper that ends their order.
+    options = policy, bw.policies.Budget(base=policy, max_labels=20, then="base")
+    return next(((each, env, labels) for each in options if accepts(each, problem)), None)

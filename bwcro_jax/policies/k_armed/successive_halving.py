@@ -84,7 +84,8 @@ class SuccessiveHalving(Policy[Race]):
     def _next_stage(self, state: Race, obs: Obs) -> Field:
         """Drop the worse arms, and give the rest their quota: none once labels have run out."""
         alive, asked, quota = state.field
-        size, left = jnp.sum(alive, dtype=jnp.int32), self._budget(obs) - jnp.sum(asked)
+        size = jnp.sum(alive, dtype=jnp.int32)
+        left = self._budget(obs) - jnp.sum(asked, dtype=jnp.int32)
         kept = (size + 1) // 2
         if obs.orders_left is not None:  # a stage is an order, so too few call for deeper cuts
             orders = obs.orders_left.astype(float)
