@@ -18,8 +18,8 @@ test: $(VENV)/.dev
 
 # What ptxas makes of the compiler's output does not depend on JAX.
 test-all: $(VENV)/.dev
-	$(PYTEST)
-	bash .ci/check-newest $(BIN) -k "not assembles"
+	$(PYTEST) --optimize-xla
+	bash .ci/check-newest $(BIN) --optimize-xla -k "not assembles"
 
 SEEDS ?= 0 1000
 fuzz: $(VENV)/.dev
@@ -50,7 +50,7 @@ newest-check: | $(BIN)/uv
 # The tests ask for each engine by name, on the first device that JAX finds.
 gpu-check: $(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.cuda
 	$(BIN)/python -c "import jax; assert jax.default_backend() == 'gpu', 'JAX finds no GPU'"
-	$(BIN)/pytest tests/engine
+	$(BIN)/pytest --optimize-xla tests/engine
 	$(BIN)/python -m benchmarks.speed --out results/gpu --contenders bwcro_jax xla textbook --checks
 
 # uv installs in seconds what takes pip minutes.

@@ -9,9 +9,16 @@ from bwcro_jax.cli import main
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# Most runs here are short, so XLA's time goes to compiling. The native engine is not affected.
-jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(100_000)  # tracing makes many objects, and collecting them is much of its time
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimize-xla", action="store_true", help="compile as XLA does for users")
+
+
+def pytest_configure(config):
+    # Most runs here are short, so XLA's time goes to compiling. The native engine is not affected.
+    jax.config.update("jax_disable_most_optimizations", not config.getoption("--optimize-xla"))
 
 
 @pytest.fixture(scope="session")
