@@ -16,10 +16,10 @@ _TERMS = 10
 def _digamma(call: Call) -> Value:
     """At zero it is NaN in older releases of JAX, and infinite in newer ones."""
     graph, (x,) = call.graph, call.inputs
-    with jax.ensure_compile_time_eval():
-        has_no_limit = np.isnan(lax.digamma(np.float32(0)))
+    with jax.ensure_compile_time_eval(), jax.debug_nans(False), jax.debug_infs(False):
+        is_nan = np.isnan(lax.digamma(np.float32(0)))
     value = graph.map("digamma", x)
-    return graph.map("select", graph.map("eq", x, 0), np.nan, value) if has_no_limit else value
+    return graph.map("select", graph.map("eq", x, 0), np.nan, value) if is_nan else value
 
 
 def _zeta(s: Array, x: Array) -> Array:
