@@ -39,7 +39,7 @@ def _native(traced: Traced[Any], fixed: int) -> Native:
         region = dataclasses.replace(lowered.region, results=[*(new[x] for x in changed), numbers])
         return Native(compiler.CpuKernel(dataclasses.replace(lowered, region=region), 1), changed)
 
-    return traced.compiled(("in place", fixed), compiled)
+    return traced.compiled("native", ("in place", fixed), compiled)
 
 
 class Call:

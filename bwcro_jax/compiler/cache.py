@@ -1,9 +1,10 @@
 """The one cache of compiled code, for any engine. Its key is a program's fingerprint."""
 
 import collections
+import dataclasses
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jax.extend.core import ClosedJaxpr
 
@@ -12,33 +13,41 @@ from bwcro_jax.compiler.rewriting import with_own_constants
 
 Made = TypeVar("Made")
 
-_MOST_KEPT = 512
-
 
 class Memo:
     """Makes the value of a key once, whatever the threads, and keeps those that were used last."""
 
-    def __init__(self) -> None:
-        self._values = collections.OrderedDict[Hashable, Any]()
-        self._lock = threading.RLock()
+    def __init__(self, size: int = 512) -> None:
+        self._size, self._lock = size, threading.Lock()
+        self._slots = collections.OrderedDict[Hashable, tuple[threading.Lock, list[Any]]]()
 
     def get(self, key: Hashable, make: Callable[[], Made]) -> Made:
         with self._lock:
-            self._values[key] = value = self._values.pop(key) if key in self._values else make()
-            if len(self._values) > _MOST_KEPT:
-                self._values.popitem(last=False)
-            return value
+            making, made = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))
+            if len(self._slots) > self._size:
+                self._slots.popitem(last=False)
+        with making:  # other keys are made meanwhile
+            if not made:
+                made.append(make())
+            return made[0]
 
 
-class Entry(NamedTuple):
-    """A program that nothing can change any more, and all that has been `compiled` from it."""
+_entries, _native = Memo(), Memo(1024)
+# XLA's code takes up to some hundred memory maps. It crashes past Linux's limit of 65,530.
+_xla = Memo(128)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Entry:
+    """A program that nothing can change any more."""
 
     jaxpr: ClosedJaxpr
     fingerprint: Fingerprint
-    compiled: Memo
 
-
-_entries = Memo()
+    def compiled(self, engine: str, how: Hashable, compile: Callable[[], Made]) -> Made:
+        """What `compile` makes of it, where `how` is all else that this depends on."""
+        program = self.fingerprint.digest if self.fingerprint.complete else self
+        return (_xla if engine == "xla" else _native).get((program, how), compile)
 
 
 def entry_for(traced: ClosedJaxpr) -> Entry:
@@ -46,6 +55,6 @@ def entry_for(traced: ClosedJaxpr) -> Entry:
     found = fingerprint(traced)
 
     def new() -> Entry:
-        return Entry(with_own_constants(traced), found, Memo())
+        return Entry(with_own_constants(traced), found)
 
     return _entries.get(found.digest, new) if found.complete else new()

@@ -110,11 +110,12 @@ class Traced(Generic[Result]):
         words = [jax.eval_shape(jax.random.key_data, x) if _is_key(x) else x for x in given]
         with scope.entered():
             traced = jax.make_jaxpr(flat)(*words)
-        self.jaxpr, self.fingerprint, self._compiled = entry_for(traced)
+        self._entry = entry_for(traced)
+        self.jaxpr, self.fingerprint = self._entry.jaxpr, self._entry.fingerprint
 
-    def compiled(self, how: Hashable, compile: Callable[[], Made]) -> Made:
+    def compiled(self, engine: str, how: Hashable, compile: Callable[[], Made]) -> Made:
         """What `compile` makes of this program, for every function that traces to it."""
-        return self._compiled.get((how, self.per_trial, self._overwritten), compile)
+        return self._entry.compiled(engine, (how, self.per_trial, self._overwritten), compile)
 
     @property
     def program(self) -> compiler.Program | compiler.Unsupported:
@@ -126,7 +127,7 @@ class Traced(Generic[Result]):
             except compiler.Unsupported as obstacle:
                 return obstacle
 
-        return self.compiled("lowered", lowered)
+        return self.compiled("native", "lowered", lowered)
 
     def kernel(self, engine: str, device: Device, width: int) -> Kernel[Result]:
         def backend() -> Backend:
@@ -138,7 +139,7 @@ class Traced(Generic[Result]):
                 return cpu_backend(program, width, self._overwritten)
             return card_backend(program, device)
 
-        compiled = self.compiled((engine, device, width), backend)
+        compiled = self.compiled(engine, (device, width), backend)
         return Kernel(compiled, jax.tree.structure(self.shapes), width)
 
 

@@ -1,5 +1,6 @@
 """Two programs have one fingerprint exactly when they compute alike."""
 
+import functools
 import itertools
 
 import jax
@@ -9,7 +10,7 @@ import pytest
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
-from bwcro_jax.compiler.cache import entry_for
+from bwcro_jax.compiler.cache import Memo, entry_for
 from bwcro_jax.compiler.fingerprint import fingerprint
 from bwcro_jax.compiler.rewriting import one_matrix_at_a_time
 
@@ -79,8 +80,19 @@ def test_a_program_with_a_callback_is_never_taken_for_another():
         jax.make_jaxpr(lambda x, f=f: jax.pure_callback(f, x, x))(X) for f in (np.sin, np.cos)
     )
     assert not fingerprint(sin).complete
-    entry_for(sin)
-    np.testing.assert_allclose(jaxpr_as_fun(entry_for(cos).jaxpr)(X)[0], np.cos(X))
+    for entry in map(entry_for, (sin, cos)):
+        compiled = entry.compiled("xla", (), functools.partial(jaxpr_as_fun, entry.jaxpr))
+    np.testing.assert_allclose(compiled(X)[0], np.cos(X))
+
+
+def test_a_memo_drops_what_was_used_longest_ago_and_keeps_no_failure():
+    memo, made = Memo(2), []
+    for key in "abacab":
+        memo.get(key, lambda key=key: made.append(key))
+    assert made == list("abcb")
+    with pytest.raises(ZeroDivisionError):
+        memo.get("d", lambda: 1 / 0)
+    assert memo.get("d", lambda: 4) == 4
 
 
 def test_an_entry_has_its_own_constants_at_every_depth():

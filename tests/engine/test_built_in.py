@@ -50,13 +50,12 @@ def test_the_compiler_has_a_rule_for_all_that_it_does_in_float64(case):
     options = (with_labels(case, labels) for labels in (*quick, "sources", "plain"))
     policy, env, labels = next(filter(None, options))
     cell = single_cell(policy, env=env, labels=labels, precision="float64", keep=KEEP, **KEYS)
-    assert obstacle_to_native(stack_cells([cell.setting], "float64"), "float64", "auto") is None
+    stacked = stack_cells([cell.setting], "float64")
+    assert obstacle_to_native(stacked, "float64", "auto", cell.scope) is None
 
 
 @pytest.mark.parametrize("variant", slow_except(VARIANTS, *QUICK))
 def test_both_engines_give_the_same_trials(variant):
-    if variant not in QUICK:  # XLA crashes when its programs use up the process's memory maps
-        jax.clear_caches()
     case, labels, precision = variant.split("-")
     policy, env, labels = with_labels(case, labels)
     keys = KEYS | {"horizon": 20} if case == "bamcp" else KEYS  # each of its steps is a search
