@@ -96,8 +96,32 @@ def checkpoints(run: Race) -> Iterator[Check]:
     yield Check(what, sum(writes) / total, 0.05)
 
 
+def reruns(run: Race) -> Iterator[Check]:
+    """What a notebook's user waits for, in a sweep so small that its steps take no time."""
+    import bwcro_jax as bw
+
+    def seconds(policy: Any) -> float:
+        began = time.perf_counter()
+        bw.run(env=bw.envs.TwoArmed(gap=0.1), policies=policy, horizon=100, cost=1, trials=100)
+        return time.perf_counter() - began
+
+    class Capped(bw.policies.UCB):
+        def step(self, state: Any, key: Any, obs: bw.Obs) -> tuple[Any, Any, Any]:
+            return *super().step(state, key, obs)[:2], obs.t <= last
+
+    first, edited = seconds("ucb"), []
+    for last in range(1, 6):  # noqa: B007  (the policy reads it)
+        edited.append(seconds(Capped()))
+    built_in, own = (statistics.median(seconds(x) for _ in range(25)) for x in ("ucb", Capped()))
+    edit = statistics.median(edited)
+    yield Check(f"a sweep again ({1000 * built_in:.0f} ms), over the first", built_in / first, 0.05)
+    yield Check(f"a user's policy after an edit ({edit:.2f} s), over the first", edit / first, 1)
+    yield Check(f"that policy again ({own:.2f} s), over after an edit", own / edit, 0.75)
+
+
 CHECKS = {
-    check.__name__: check for check in (growth, first_compile, commitment, options, checkpoints)
+    check.__name__: check
+    for check in (growth, first_compile, commitment, options, checkpoints, reruns)
 }
 
 

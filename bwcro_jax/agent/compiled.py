@@ -42,6 +42,11 @@ def _native(traced: Traced[Any], fixed: int) -> Native:
     return traced.compiled("native", ("in place", fixed), compiled)
 
 
+def _bytes(array: np.ndarray) -> memoryview:
+    """A view of a contiguous array, which copies in half of NumPy's time."""
+    return array.reshape(-1).view(np.uint8).data
+
+
 class Call:
     """A program on one agent's arrays. `run` alters nothing: `changes` keep what it found.
 
@@ -61,14 +66,15 @@ class Call:
         old = list(memory) if native is None else [memory[x] for x in native.changed]
         new = list(map(np.zeros_like, old))
         self.changes: list[Change] = [
-            (operator.setitem, kept, ..., found) for kept, found in zip(old, new, strict=True)
+            (operator.setitem, _bytes(kept), slice(None), _bytes(found))
+            for kept, found in zip(old, new, strict=True)
         ]
         self._numbers = np.zeros(list[Any](traced.jaxpr.out_avals)[-1].shape, np.int32)
-        results = [*new, self._numbers]
+        results = [array[..., None] for array in (*new, self._numbers)]  # of one lane
         if native is None:
             self._fill = _on_xla(traced, fixed, varying, results)
         else:
-            self._fill = native.kernel.bound([*fixed, *varying], [x[..., None] for x in results])
+            self._fill = native.kernel.bound([*fixed, *varying], results)
 
     def run(self) -> list[int]:
         self._fill()
@@ -88,6 +94,6 @@ def _on_xla(
     def fill() -> None:
         with jax.enable_x64(x64):
             for result, value in zip(results, run([*resident, *varying], 1, 1), strict=True):
-                result[..., None] = value
+                result[...] = value
 
     return fill

@@ -170,7 +170,10 @@ class Agent:
         self._check_room(1)
         self._mind.recover()
         decision, changes = self._step(self._book, self._items.one(contexts))
-        commit([*changes, *self._items.note(contexts), (setattr, self, "_last_decision", decision)])
+        if contexts is not None and type(contexts) is not np.ndarray:
+            changes += self._items.note(contexts)
+        changes.append((setattr, self, "_last_decision", decision))
+        commit(changes)
         return decision
 
     def act_batch(self, items: RawRows | int) -> pd.DataFrame:

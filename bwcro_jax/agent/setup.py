@@ -16,6 +16,7 @@ from bwcro_jax.core.component import with_fields
 from bwcro_jax.data.encoder import Encoder
 from bwcro_jax.engine.batching import Engine
 from bwcro_jax.engine.job import Precision
+from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.streams import trial_keys
 from bwcro_jax.envs.from_data import Facts
 from bwcro_jax.errors import naming
@@ -96,7 +97,8 @@ def checked_setup(
     with naming("problem"):
         if isinstance(problem, Env):
             env = loaded(without_axes(build(problem, Env)), Path())
-            problem, table = problem_of(env), _table_of(env)
+            with Scope.of(env).entered():
+                problem, table = problem_of(env), _table_of(env)
         problem = _with_payoffs(checked_problem(problem))
     if labels is not None:
         with naming("labels"):

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from bwcro_jax import limits
 from bwcro_jax.core import Env, InputError, Labels, Policy, Positive, Problem
-from bwcro_jax.core.component import with_fields
+from bwcro_jax.core.component import overriding, with_fields
 from bwcro_jax.engine.contract import checked_trial
 from bwcro_jax.engine.preparing import prepared
 from bwcro_jax.engine.scope import Scope
@@ -29,6 +29,8 @@ def loaded(env: Env, folder: Path) -> Env:
         env = with_fields(env, path=str(folder / Path(path).expanduser()))
     elif isinstance(path, tuple):
         env = with_fields(env, path=tuple(str(folder / Path(p).expanduser()) for p in path))
+    if not overriding(env, "load"):
+        return env
     with Scope.of(env).entered():
         return env.load()
 

@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 import bwcro_jax as bw
-from bwcro_jax.agent import stepping
-from bwcro_jax.agent.compiled import program_for
 
 
 class Spectral(bw.Policy):
@@ -50,5 +48,5 @@ def test_the_engines_agree_and_a_file_keeps_the_choice(tmp_path):
 
 def test_a_step_does_not_copy_what_it_leaves_alone():
     mind = bw.Agent("ucb", bw.Problem(arms=2), horizon=5, cost=1)._mind
-    memory, view, _ = mind.checked_shapes(late=False)
-    assert program_for(stepping.act, (mind.situation, memory, view), "float32").native.changed == []
+    assert mind._act.changes == []
+    assert mind._learn.changes

@@ -104,7 +104,9 @@ REFUSED = [
 
 @pytest.mark.parametrize(("change", "message"), REFUSED, ids=[message for _, message in REFUSED])
 def test_refusals_name_their_cause(change, message, monkeypatch, tmp_path):
-    monkeypatch.setattr("bwcro_jax.engine.program._programs", lambda *args: pytest.fail("compiled"))
+    monkeypatch.setattr(
+        "bwcro_jax.engine.batching.Traced.kernel", lambda *args: pytest.fail("compiled")
+    )
     with pytest.raises(bw.InputError, match=message):
         bw.run(GOOD | change, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -13,6 +13,7 @@ import bwcro_jax as bw
 from tests.sweep.released.write import SPECS
 
 PER_TRIAL = ["regret", "action_regret", "labels", "reward"]
+pytestmark = pytest.mark.filterwarnings("ignore:.*only the text of the code")
 
 
 @pytest.fixture(autouse=True)

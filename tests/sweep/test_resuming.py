@@ -117,14 +117,14 @@ def test_a_changed_data_file_is_refused_but_a_moved_one_is_not(tmp_path):
 
 def test_a_users_edited_policy_is_refused(tmp_path):
     class Mine(bw.policies.UCB):
-        def greedy(self, state, obs):
-            return 0
+        def step(self, state, key, obs):
+            return state, 0, False
 
     bw.run(SPEC, policies=Mine(), trials=1, out=tmp_path)
 
     class Mine(bw.policies.UCB):
-        def greedy(self, state, obs):
-            return 1
+        def step(self, state, key, obs):
+            return state, 1, False
 
     with pytest.raises(bw.InputError, match=r"the code of policies\.Mine has changed"):
         bw.run(SPEC, policies=Mine(), trials=1, out=tmp_path)

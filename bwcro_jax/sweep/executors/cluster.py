@@ -25,6 +25,7 @@ from bwcro_jax.sweep.tasks import Task
 try:
     import distributed
     from dask.delayed import delayed
+    from distributed.comm.core import CommClosedError
 
     from bwcro_jax.sweep.executors import shipping
 except ImportError:
@@ -59,11 +60,11 @@ def _is_shared(leaf: np.ndarray | PerLane) -> bool:
 
 
 @contextlib.contextmanager
-def _explaining_failures() -> Iterator[None]:
+def _explaining_failures(lost: type[OSError] = OSError) -> Iterator[None]:
     again = "run the sweep again, and with `out` it goes on from its saved shards"
     try:
         yield
-    except (OSError, CancelledError, distributed.client.ClosedClientError):
+    except (lost, CancelledError, distributed.client.ClosedClientError):
         raise ConnectionError(
             f"the Dask scheduler has gone, or cancelled the sweep; restart it and {again}"
         ) from None
@@ -142,7 +143,7 @@ class ClusterExecutor:
         future.add_done_callback(lambda _: progress(job.lanes * int(job.setting.horizon)))
         return future
 
-    @_explaining_failures()
+    @_explaining_failures(CommClosedError)  # any other OSError is the task's own
     def result(self, future: Future[Shard]) -> Shard:
         return future.result()
 

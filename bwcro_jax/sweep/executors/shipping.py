@@ -12,9 +12,10 @@ import pickle
 import sys
 import threading
 import uuid
+import weakref
 from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 import jax
@@ -32,18 +33,25 @@ from bwcro_jax.spec.code import instructions_of, is_own
 
 _CACHED = type(functools.cache(abs))
 _importing = threading.RLock()
-_unpacked = Memo()  # a structure and its scope, by the name of their `Code`
+_packed_here = weakref.WeakValueDictionary[str, "Code"]()
+_unpacked = Memo(64)  # a structure and its scope, by the name of their `Code`
 
 
-class Code(NamedTuple):
+@dataclasses.dataclass
+class Code:
     """A setting's classes and static values, pickled in each way that is worth trying.
 
-    The first has all the user's modules by value, unless there is an `obstacle` to that.
+    The first has all the user's modules by value, unless there is an `obstacle` to that. The
+    `original` does not leave the client.
     """
 
     name: str
     pickles: list[bytes]
     obstacle: str | None
+    original: tuple[PyTreeDef, Scope] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Code, (self.name, self.pickles, self.obstacle)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -150,10 +158,9 @@ def packed(job: Job) -> Code:
                 causes.append(str(error))
         if not pickles:
             raise InputError(f"its code cannot be sent to Dask's workers: {causes[0]}")
-        code = Code(uuid.uuid4().hex, list(dict.fromkeys(pickles)), next(iter(causes), None))
-        # A worker that is a thread of this process would unpickle over the user's own classes.
-        _unpacked.get(code.name, lambda: (structure, job.scope))
-        return code
+        name, pickles = uuid.uuid4().hex, list(dict.fromkeys(pickles))
+        code = Code(name, pickles, next(iter(causes), None), (structure, job.scope))
+        return _packed_here.setdefault(name, code)
 
     return job.scope.once(("packed", structure), pack)
 
@@ -188,11 +195,14 @@ def _unpickled(content: bytes) -> tuple[PyTreeDef, Scope]:
     return jax.tree.structure(skeleton), scope if scope is BUILT_IN else _Importing(modules)
 
 
-def fingerprint_of(job: Job) -> Fingerprint:
+def fingerprint_of(job: Job) -> Fingerprint | None:
+    """None for the package's own code, whose constants may round another way on another machine."""
+    if job.scope is BUILT_IN:
+        return None
     return first_programs(job.setting, job.precision, job.scope).fingerprint
 
 
-def unpacked(job: Job, code: Code, leaves: list[Any], expected: Fingerprint) -> Job:
+def unpacked(job: Job, code: Code, leaves: list[Any], expected: Fingerprint | None) -> Job:
     """The job with its setting. Raises `InputError` unless it is the client's program."""
 
     def joined(structure: PyTreeDef, scope: Scope) -> Job:
@@ -207,7 +217,7 @@ def unpacked(job: Job, code: Code, leaves: list[Any], expected: Fingerprint) -> 
     def first_that_fits() -> tuple[PyTreeDef, Scope]:
         causes, by_value = [], [] if code.obstacle else code.pickles[:1]
         # A fingerprint cannot vouch for a worker's own copy of a callback.
-        for content in code.pickles if expected.complete else by_value:
+        for content in code.pickles if not expected or expected.complete else by_value:
             try:
                 joined(*(found := _unpickled(content)))
                 return found
@@ -218,4 +228,6 @@ def unpacked(job: Job, code: Code, leaves: list[Any], expected: Fingerprint) -> 
         unsent = [f"your modules could not be sent: {code.obstacle}"] if code.obstacle else []
         raise InputError("; ".join(causes[:1] + unsent))
 
-    return joined(*_unpacked.get(code.name, first_that_fits))
+    # A worker that is a thread of the client would unpickle over the user's own classes.
+    original = _packed_here.get(code.name, code).original
+    return joined(*(original or _unpacked.get(code.name, first_that_fits)))
