@@ -10,7 +10,9 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax.engine import batching, sizing
+from bwcro_jax.engine.scope import BUILT_IN, Scope
 from tests.edits import EDITS, HORIZON, world_in
+from tests.engine.samples import CASES, Uneven
 from tests.own_parts import EpsilonGreedy, FixedArm
 
 slow = pytest.mark.slow
@@ -135,6 +137,12 @@ def test_only_a_program_that_is_new_is_compiled(monkeypatch):
     monkeypatch.setattr(batching, "cpu_backend", backend := mock.Mock(wraps=batching.cpu_backend))
     compiled(paying(41))
     assert [compiled(paying(steps)) for steps in (41, 42, 41)] == [0, 1, 0]
+
+
+def test_the_packages_own_code_is_not_traced_again():
+    for policy, env in CASES.values():
+        assert Scope.of(policy, bw.Labels()) is BUILT_IN
+        assert (Scope.of(env, env.load()) is BUILT_IN) != isinstance(env, Uneven)
 
 
 def test_a_method_that_is_put_into_a_built_in_class_runs(tmp_path):

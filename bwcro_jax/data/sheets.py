@@ -25,7 +25,7 @@ class Sheet:
         rows: the number by which the user knows each row.
         unit: what those numbers count, "line" or "row".
         sparse: whether its format leaves out zeros, and puts the class first, as LIBSVM does.
-        digests: of any cells that version 0.1.0 misread, so that its results are not extended.
+        digests: of cells that a stored sweep may have read another way, so that it cannot grow.
     """
 
     name: str

@@ -6,12 +6,10 @@ alike in all of them: the compiler fuses a product into a sum only within one ji
 
 import dataclasses
 import functools
-import numbers
 from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, State
@@ -46,10 +44,9 @@ def first_state(policy: Policy[State], problem: Problem) -> tuple[State, Array]:
     """The state before step 1, and whether it holds a NaN."""
     state = policy.init(problem)
     for path, leaf in jax.tree.leaves_with_path(state):
-        if not isinstance(leaf, Array | np.ndarray | np.generic | numbers.Number):
-            what = "function" if callable(leaf) else type(leaf).__name__
+        if callable(leaf):
             raise InputError(
-                f"`init` puts a {what} in state{jax.tree_util.keystr(path)}, and a state holds "
+                f"`init` puts a function in state{jax.tree_util.keystr(path)}, and a state holds "
                 "only arrays; keep the rest in a static field (`equinox.partition` splits a module)"
             )
     state = as_arrays(state)

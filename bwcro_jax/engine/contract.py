@@ -123,11 +123,10 @@ def _check_late_labels(policy: Policy[State], state: State, key: Array, obs: Obs
     def decided(contexts: Array) -> object:
         return calls.decide(policy, state, key, with_fields(obs, contexts=contexts))
 
+    problem = with_fields(obs.problem, key=key)
     pays = calls.decide(policy, state, key, obs).wanted is not False
     for part in _policies_in(policy) if pays and depends_on(decided, obs.contexts) else ():
-        if is_newer(part, "update") and not _knows_the_context(
-            part, with_fields(obs.problem, key=key)
-        ):
+        if is_newer(part, "update") and not _knows_the_context(part, problem):
             raise InputError(
                 f"labels arrive late, and {type(part).__name__}.update is not told which context a "
                 "reward belongs to; define `learn(self, state, feedback)`, and use "

@@ -141,3 +141,8 @@ def test_bad_settings(changes, message):
     settings = {"policy": "ucb", "problem": TWO_ARMS, "horizon": 10, "cost": 1} | changes
     with pytest.raises(bw.InputError, match=message):
         bw.Agent(**settings)
+
+
+def test_a_value_that_float32_rounds_out_of_range_is_named():
+    with pytest.raises(bw.InputError, match=r"labels: flip = 0.4999999999: .* rounded to float32"):
+        bw.Agent("voi", bw.Problem(arms=2), horizon=5, cost=1, labels={"flip": 0.4999999999})

@@ -226,7 +226,9 @@ def unpacked(job: Job, code: Code, leaves: list[Any], expected: Fingerprint | No
             except Exception as error:  # from the user's code, which may raise anything
                 causes.append(f"it raises {type(error).__name__} there: {error}".splitlines()[0])
         unsent = [f"your modules could not be sent: {code.obstacle}"] if code.obstacle else []
-        raise InputError("; ".join(causes[:1] + unsent))
+        found_there = ", or else ".join(dict.fromkeys(cause.rstrip(".") for cause in causes))
+        advice = "give the workers the client's modules and libraries"
+        raise InputError("; ".join(filter(None, [found_there, *unsent, advice])))
 
     # A worker that is a thread of the client would unpickle over the user's own classes.
     original = _packed_here.get(code.name, code).original
