@@ -33,7 +33,12 @@ def xla_backend(
     traced: ClosedJaxpr, per_trial: Sequence[bool], device: Device, width: int
 ) -> Backend:
     """`vmap` over `width` lanes at a time. One lane runs without it, so a branch stays a branch."""
-    one_trial, place = jaxpr_as_fun(traced), jax.sharding.SingleDeviceSharding(device)
+
+    def put(array: np.ndarray) -> jax.Array:
+        with jax.ensure_compile_time_eval():  # the caller may be inside a `jit` of its own
+            return jax.device_put(array, device)
+
+    one_trial, place = jaxpr_as_fun(traced), put(np.zeros((), bool)).sharding
 
     def one_lane(*arrays: jax.Array) -> list[jax.Array]:
         pairs = zip(arrays, per_trial, strict=True)
@@ -61,10 +66,6 @@ def xla_backend(
             for result, part in zip(results, parts, strict=True):
                 result[..., tile] = part
         return results
-
-    def put(array: np.ndarray) -> jax.Array:
-        with jax.ensure_compile_time_eval():  # the caller may be inside a `jit` of its own
-            return jax.device_put(array, place)
 
     memory = compiled.memory_analysis()  # which a platform need not offer
     return Backend(run, put, memory.temp_size_in_bytes if memory else 0)
