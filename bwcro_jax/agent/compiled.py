@@ -16,6 +16,7 @@ from jax import Array
 from bwcro_jax import compiler
 from bwcro_jax.agent.changes import Change
 from bwcro_jax.agent.stepping import Memory, Situation
+from bwcro_jax.compiler.fingerprint import bytes_of
 from bwcro_jax.engine.batching import Traced
 
 Function = Callable[[Situation, Memory, Any], tuple[Memory, Array]]
@@ -42,11 +43,6 @@ def _native(traced: Traced[Any], fixed: int) -> Native:
     return traced.compiled("native", ("in place", fixed), compiled)
 
 
-def _bytes(array: np.ndarray) -> memoryview:
-    """A view of a contiguous array, which copies in half of NumPy's time."""
-    return array.reshape(-1).view(np.uint8).data
-
-
 class Call:
     """A program on one agent's arrays. `run` alters nothing: `changes` keep what it found.
 
@@ -65,8 +61,9 @@ class Call:
         native = None if engine == "xla" else _native(traced, len(fixed))
         old = list(memory) if native is None else [memory[x] for x in native.changed]
         new = list(map(np.zeros_like, old))
+        # As views of bytes, which copy in half of NumPy's time.
         self.changes: list[Change] = [
-            (operator.setitem, _bytes(kept), slice(None), _bytes(found))
+            (operator.setitem, bytes_of(kept), slice(None), bytes_of(found))
             for kept, found in zip(old, new, strict=True)
         ]
         self._numbers = np.zeros(list[Any](traced.jaxpr.out_avals)[-1].shape, np.int32)

@@ -33,6 +33,11 @@ class Fingerprint(NamedTuple):
     complete: bool
 
 
+def bytes_of(array: Any) -> memoryview:
+    """A view if the array is contiguous, and otherwise a copy. It may have any dtype or rank."""
+    return np.ravel(array).view(np.uint8).data
+
+
 def _is_jaxs(thing: object) -> bool:
     return (getattr(thing, "__module__", None) or "").partition(".")[0] in ("jax", "jaxlib")
 
@@ -86,7 +91,7 @@ class _Reader:
         if isinstance(value, ClosedJaxpr | Jaxpr):
             return self.program(value)
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            content = hashlib.sha256(np.ravel(packed(value)).view(np.uint8).data)
+            content = hashlib.sha256(bytes_of(packed(value)))
             return f"{value.dtype}{value.shape}{content.hexdigest()}"
         if _is_jaxs(value) and isinstance(value, FunctionType) and not value.__closure__:
             return value.__qualname__

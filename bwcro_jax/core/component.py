@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import re
+from collections.abc import Iterator
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -121,6 +122,13 @@ def parts(component: Component) -> dict[str, Component]:
     """The fields that hold other components, such as a wrapper's `base`."""
     values = {field.name: getattr(component, field.name) for field in dataclasses.fields(component)}
     return {name: value for name, value in values.items() if isinstance(value, Component)}
+
+
+def nested(component: Component) -> Iterator[Component]:
+    """The component, then those inside it at any depth."""
+    yield component
+    for part in parts(component).values():
+        yield from nested(part)
 
 
 def overriding(component: Component, hook: str) -> bool:

@@ -27,6 +27,11 @@ class PerLane:
     array: Any
 
 
+def is_shared(leaf: np.ndarray | PerLane) -> bool:
+    """Whether it is an array that all lanes read, such as a data set."""
+    return not isinstance(leaf, PerLane) and leaf.ndim > 0
+
+
 def per_lane(shapes: Tree) -> Tree:
     """Mark the shapes of one trial's arrays as those of an argument that each trial has."""
 
@@ -69,11 +74,8 @@ class Kernel(Generic[Result]):
     width: int
 
     def resident(self, arguments: Tree) -> Tree:
-        """With each array that the lanes share, such as a data set, copied to the device."""
-        put = self.backend.put
-        return jax.tree.map(
-            lambda x: x if isinstance(x, PerLane) or not x.ndim else put(x), arguments
-        )
+        """With each shared array copied to the device."""
+        return jax.tree.map(lambda x: self.backend.put(x) if is_shared(x) else x, arguments)
 
     def __call__(self, *arguments: object, lanes: int, used: int) -> Result:
         """Lanes past the first `used` may be left unset."""

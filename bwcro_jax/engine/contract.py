@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from bwcro_jax.core import InputError, Obs, Policy, Problem, Pull, State
-from bwcro_jax.core.component import Component, parts, with_fields
+from bwcro_jax.core.component import nested, with_fields
 from bwcro_jax.core.policy import definers, is_newer
 from bwcro_jax.engine import calls, streams
 from bwcro_jax.engine.batching import signature
@@ -102,11 +102,9 @@ def _check_step(policy: Policy[State], state: State, key: Array, obs: Obs) -> No
         raise InputError(f"`step` must return one bool as its label, not {_describe(label)}")
 
 
-def _policies_in(part: Component) -> Iterator[Policy[Any]]:
-    if isinstance(part, Policy):
-        yield part
-    for inner in parts(part).values():
-        yield from _policies_in(inner)
+def _with_users_update(policy: Policy[Any]) -> list[Policy[Any]]:
+    """The policies here whose `update` is a user's, below the `learn` that they inherit."""
+    return [x for x in nested(policy) if isinstance(x, Policy) and is_newer(x, "update")]
 
 
 def _knows_the_context(policy: Policy[State], problem: Problem) -> bool:
@@ -124,9 +122,10 @@ def _check_late_labels(policy: Policy[State], state: State, key: Array, obs: Obs
         return calls.decide(policy, state, key, with_fields(obs, contexts=contexts))
 
     problem = with_fields(obs.problem, key=key)
-    pays = calls.decide(policy, state, key, obs).wanted is not False
-    for part in _policies_in(policy) if pays and depends_on(decided, obs.contexts) else ():
-        if is_newer(part, "update") and not _knows_the_context(part, problem):
+    if calls.decide(policy, state, key, obs).wanted is False:
+        return
+    for part in _with_users_update(policy):
+        if depends_on(decided, obs.contexts) and not _knows_the_context(part, problem):
             raise InputError(
                 f"labels arrive late, and {type(part).__name__}.update is not told which context a "
                 "reward belongs to; define `learn(self, state, feedback)`, and use "
@@ -136,7 +135,7 @@ def _check_late_labels(policy: Policy[State], state: State, key: Array, obs: Obs
 
 def _warn_if_update_is_ignored(policy: Policy[State], problem: Problem) -> None:
     """A user's own `learn` need not call the `update` that a subclass has defined."""
-    if type(policy).learn is Policy.learn or not is_newer(policy, "update"):
+    if type(policy).learn is Policy.learn:
         return
     calls_of_update = []
 
@@ -160,7 +159,7 @@ def check_calls(policy: Policy[State], state: State, key: Array, obs: Obs, late:
     method = "update" if type(policy).learn is Policy.learn else "learn"
     with calling(f"`{method}`"):
         learnt, _ = calls.learn(policy, state, blank_feedback(obs.problem))
-        for part in _policies_in(policy):
+        for part in _with_users_update(policy):
             _warn_if_update_is_ignored(part, with_fields(obs.problem, key=key))
     _check_same(method, "state", state, learnt)
     if late and obs.problem.dim:

@@ -19,7 +19,8 @@ from typing import Any, ParamSpec
 import jax
 
 from bwcro_jax.compiler.cache import Made, Memo
-from bwcro_jax.core.component import Component, parts
+from bwcro_jax.core.component import Component, nested
+from bwcro_jax.core.policy import is_built_in
 
 Arguments = ParamSpec("Arguments")
 
@@ -40,12 +41,13 @@ def _is_packages(member: object) -> bool:
 
 def runs_users_code(component: Component) -> bool:
     """Whether it, or a part, is of a user's class or has a method that was put in from outside."""
-    owners = (x for x in type(component).__mro__ if x.__module__ not in ("builtins", "typing"))
+    classes = {cls for part in nested(component) for cls in type(part).__mro__}
     return any(
-        not owner.__module__.startswith("bwcro_jax.")
-        or not all(_is_packages(x) for name, x in vars(owner).items() if not name.startswith("__"))
-        for owner in owners
-    ) or any(map(runs_users_code, parts(component).values()))
+        not is_built_in(cls)
+        or not all(_is_packages(x) for name, x in vars(cls).items() if not name.startswith("__"))
+        for cls in classes
+        if cls.__module__ not in ("builtins", "typing")
+    )
 
 
 class Scope:

@@ -23,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bwcro_jax import __version__
+from bwcro_jax.compiler.fingerprint import bytes_of
 from bwcro_jax.core import Component
 
 _LIBRARY_FOLDERS = tuple(
@@ -42,15 +43,11 @@ _WHEREABOUTS = ("__class__", "__name__", "__file__")
 _WRAPPERS = (functools.partial, functools.cached_property, MethodType, property, np.vectorize)
 
 
-def _bytes(array: object) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-
-
 def digest(pieces: Iterable[object]) -> str:
     """A SHA-256 of texts and arrays."""
     found = hashlib.sha256()
     for piece in pieces:
-        found.update(piece.encode() if isinstance(piece, str) else _bytes(piece))
+        found.update(piece.encode() if isinstance(piece, str) else bytes_of(piece))
     return found.hexdigest()
 
 

@@ -23,7 +23,14 @@ from bwcro_jax.envs import KINDS
 from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import AxisNames, Point, axes_in
 from bwcro_jax.spec.components import AnyPolicy, build, checked_name, class_name, kind_of
-from bwcro_jax.spec.values import Axis, Field, checked, checked_fields, checked_scalar
+from bwcro_jax.spec.values import (
+    Axis,
+    Field,
+    check_rounding,
+    checked,
+    checked_fields,
+    checked_scalar,
+)
 
 Horizon = Annotated[int, Interval(ge=1, le=limits.MAX_HORIZON)]
 Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
@@ -106,6 +113,8 @@ def make_spec(table: Mapping[str, object], folder: Path) -> Spec:
     """Check a spec's keys. A module in `folder` can supply a policy or an environment."""
     with _importing_from(folder):
         spec = Spec(**checked_fields(Spec, table, _checked_key), folder=folder)
+    if spec.precision == "float32":
+        check_rounding(vars(spec))
     names = AxisNames("env") if isinstance(spec.env, dict) else AxisNames()
     envs = names.given_to(spec.envs, "env")
     (labels,) = names.given_to({"": spec.labels}, "labels").values()

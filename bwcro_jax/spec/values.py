@@ -78,10 +78,7 @@ def checked_fields(
     for key, value in values.items():
         if value is dataclasses.MISSING:
             raise InputError(f"the key {key!r} is missing{fields[key].metadata.get('hint', '')}")
-    values = {key: check(fields[key], values[key], annotations_of(cls)[key]) for key in fields}
-    if values.get("precision") == "float32":
-        check_rounding(values)
-    return values
+    return {key: check(fields[key], values[key], annotations_of(cls)[key]) for key in fields}
 
 
 def check_rounding(named: Mapping[str, object]) -> None:

@@ -90,6 +90,7 @@ class Grid:
     def __init__(self, spec: Spec) -> None:
         self.spec, self._axes = spec, spec.axes
         self._prepared: dict[tuple[int, int], Setting] = {}
+        self._fingerprints: dict[tuple[int, int], Fingerprint] = {}
         self._envs: dict[str, _Loaded] = {}
         for name, env in spec.envs.items():
             with naming(f"env.{name}" if name else "env"):
@@ -177,11 +178,16 @@ class Grid:
 
         None if the block runs no code of a user's. Adding cells to the grid leaves it the same.
         """
-        if self.scopes[block] is BUILT_IN:
+        if (scope := self.scopes[block]) is BUILT_IN:
             return None
+        if (block, cell) not in self._fingerprints:  # a resume asks for today's and the stored
+            self._fingerprints[block, cell] = self._fingerprint(block, cell, scope)
+        return self._fingerprints[block, cell]
+
+    def _fingerprint(self, block: int, cell: int, scope: Scope) -> Fingerprint:
         own, setting = self.layout.blocks[block], self.prepared_setting(block, cell, None)
         precision = self.spec.precision
-        found = first_programs(stack_cells([setting], precision), precision, self.scopes[block])
+        found = first_programs(stack_cells([setting], precision), precision, scope)
         program, complete = found.fingerprint
         given = self.spec.policies[own.policy]
         values = jax.tree.leaves(setting.policy) if runs_users_code(given) else []

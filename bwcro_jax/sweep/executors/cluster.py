@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from bwcro_jax.core import InputError
-from bwcro_jax.engine.batching import PerLane
+from bwcro_jax.engine.batching import is_shared
 from bwcro_jax.engine.runner import Progress
 from bwcro_jax.engine.sizing import capacity_on
 from bwcro_jax.errors import naming
@@ -53,10 +53,6 @@ def _check_and_run_on_worker(clients: str, packed: bytes, *arrays: np.ndarray) -
     with naming(f"{task.block.title} cannot run on {worker}"):
         job = shipping.unpacked(task.job, code, leaves, expected)
     return dataclasses.replace(task, job=job).run(jax.local_devices()[0], lambda steps: None)
-
-
-def _is_shared(leaf: np.ndarray | PerLane) -> bool:
-    return not isinstance(leaf, PerLane) and leaf.ndim > 0
 
 
 @contextlib.contextmanager
@@ -125,7 +121,7 @@ class ClusterExecutor:
         last = self._last.get(task.index, ())
         self._last[task.index] = [
             next((pair for pair in last if pair[0] is array), None) or (array, self._send(array))
-            for array in filter(_is_shared, jax.tree.leaves(task.job.setting))
+            for array in filter(is_shared, jax.tree.leaves(task.job.setting))
         ]
         return [future for _, future in self._last[task.index]]
 
@@ -133,7 +129,7 @@ class ClusterExecutor:
         job, unset = task.job, dict[str, Any](setting=None, scope=None)
         with naming(task.block.title):
             code = shipping.packed(job)
-        leaves = [None if _is_shared(leaf) else leaf for leaf in jax.tree.leaves(job.setting)]
+        leaves = [None if is_shared(leaf) else leaf for leaf in jax.tree.leaves(job.setting)]
         bare = dataclasses.replace(task, job=dataclasses.replace(job, **unset))
         packed = pickle.dumps((bare, code, leaves, shipping.fingerprint_of(job)))
         with _explaining_failures():

@@ -23,7 +23,7 @@ from jax.tree_util import PyTreeDef
 
 from bwcro_jax.compiler.cache import Memo
 from bwcro_jax.compiler.fingerprint import Fingerprint
-from bwcro_jax.core.component import Component, parts
+from bwcro_jax.core.component import Component, nested
 from bwcro_jax.engine.job import Job
 from bwcro_jax.engine.program import first_programs
 from bwcro_jax.engine.scope import BUILT_IN, Scope
@@ -128,11 +128,6 @@ def _pickled(skeleton: object, by_value: Mapping[str, ModuleType]) -> bytes:
     return file.getvalue()
 
 
-def _defining_modules(component: Component) -> set[str]:
-    own = {owner.__module__ for owner in type(component).__mro__}
-    return own.union(*map(_defining_modules, parts(component).values()))
-
-
 def _own_modules(packages: set[str]) -> dict[str, ModuleType]:
     """Those that are loaded from the user's Python files, with the packages that hold them."""
     loaded = {name: x for name, x in list(sys.modules.items()) if isinstance(x, ModuleType)}
@@ -148,10 +143,12 @@ def packed(job: Job) -> Code:
     setting, structure = job.setting, jax.tree.structure(job.setting)
 
     def pack() -> Code:
-        defining = {"__main__"} | _defining_modules(setting.policy) | _defining_modules(setting.env)
+        components = *nested(setting.policy), *nested(setting.env)
+        defining = {"__main__", *(cls.__module__ for x in components for cls in type(x).__mro__)}
         own = {} if job.scope is BUILT_IN else _own_modules({x.partition(".")[0] for x in defining})
         skeleton, pickles, causes = jax.tree.map(lambda leaf: 0, setting), [], []
-        for names in (own.keys(), own.keys() & defining, own.keys() & {"__main__"}):
+        choices = own.keys(), own.keys() & defining, own.keys() & {"__main__"}
+        for names in dict.fromkeys(map(frozenset, choices)):
             try:
                 pickles.append(_pickled(skeleton, {name: own[name] for name in names}))
             except (pickle.PicklingError, TypeError, AttributeError) as error:
