@@ -8,6 +8,7 @@ from bwcro_jax.errors import InputError
 if TYPE_CHECKING:
     from bwcro_jax import envs, plots, policies, stats, theory
     from bwcro_jax.agent import Agent
+    from bwcro_jax.compiler.vmap import vmap
     from bwcro_jax.core import (
         Env,
         Feedback,
@@ -48,6 +49,7 @@ _HOMES = {
     "load": "sweep.store",
     "run": "sweep.run",
     "trace": "debug",
+    "vmap": "compiler.vmap",
 }
 
 __all__ = [
@@ -74,6 +76,7 @@ __all__ = [
     "stats",
     "theory",
     "trace",
+    "vmap",
 ]
 
 

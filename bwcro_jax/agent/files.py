@@ -12,8 +12,8 @@ import numpy as np
 
 from bwcro_jax.archive import Archive, Json
 from bwcro_jax.atomic import call_with_lock, write_atomically
+from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.core.component import Tree
-from bwcro_jax.engine.batch.kernels import as_words, with_keys
 from bwcro_jax.errors import InputError
 
 _ARCHIVE = Archive("agent", version=2, compressed=True)

@@ -18,11 +18,10 @@ from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.setup import Options, checked_setup
 from bwcro_jax.agent.tickets import AgentProgress
 from bwcro_jax.atomic import Change, commit
+from bwcro_jax.compiler.tiles import Engine, warn_of_slow_engine
 from bwcro_jax.core import Env, InputError, Problem
 from bwcro_jax.data.tables.frames import RawRows
 from bwcro_jax.engine.batch.job import Precision
-from bwcro_jax.engine.batch.kernels import Engine
-from bwcro_jax.engine.batch.program import warn_of_slow_engine
 from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_BATCH
 from bwcro_jax.spec.components import LabelsLike, PolicyLike

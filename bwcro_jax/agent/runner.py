@@ -22,10 +22,12 @@ from bwcro_jax.agent.stepping import RunnerConfig, RunnerState
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
 from bwcro_jax.atomic import Change, commit
 from bwcro_jax.compiler.fingerprint import bytes_of
+from bwcro_jax.compiler.rewriting import as_words, with_keys
+from bwcro_jax.compiler.tiles import Engine, no_native_rule
 from bwcro_jax.core import InputError
+from bwcro_jax.engine.batch.devices import choose_devices
 from bwcro_jax.engine.batch.job import Precision, cast, numerics
-from bwcro_jax.engine.batch.kernels import Engine, Traced, as_words, traced_once, with_keys
-from bwcro_jax.engine.batch.program import no_native_rule
+from bwcro_jax.engine.batch.kernels import Traced, traced_once
 from bwcro_jax.engine.scope import Scope
 
 Function = Callable[[RunnerConfig, RunnerState, Any], tuple[RunnerState, Array]]
@@ -51,7 +53,7 @@ def _native(traced: Traced[Any], fixed: int) -> InPlaceKernel:
             compiler.CpuKernel(dataclasses.replace(lowered, region=region), 1), changed
         )
 
-    return traced.compiled("native", ("in place", fixed), compiled)
+    return traced.entry.compiled("native", ("in place", fixed), compiled)
 
 
 class CompiledCall:
@@ -77,8 +79,8 @@ class CompiledCall:
             (operator.setitem, bytes_of(kept), slice(None), bytes_of(found))
             for kept, found in zip(old, new, strict=True)
         ]
-        self._numbers = np.zeros(list[Any](traced.jaxpr.out_avals)[-1].shape, np.int32)
-        results = [array[..., None] for array in (*new, self._numbers)]  # of one lane
+        self._numbers = np.zeros(list[Any](traced.entry.jaxpr.out_avals)[-1].shape, np.int32)
+        results = [array[None, ..., None] for array in (*new, self._numbers)]  # of one lane
         if native is None:
             self._fill = _on_xla(traced, fixed, varying, results)
         else:
@@ -95,14 +97,13 @@ def _on_xla(
     varying: Sequence[np.ndarray],
     results: Sequence[np.ndarray],
 ) -> Callable[[], None]:
-    with jax.ensure_compile_time_eval():
-        resident = jax.device_put(fixed)
-    run, x64 = traced.kernel("xla", resident[0].device, 1).backend.run, jax.enable_x64.value
+    kernel = traced.kernel("xla", choose_devices("auto")[0], 1, 1)
+    resident = kernel.resident(list(fixed))
 
     def fill() -> None:
-        with jax.enable_x64(x64):
-            for result, value in zip(results, run([*resident, *varying], 1, 1), strict=True):
-                result[...] = value
+        values = jax.tree.leaves(kernel(resident, varying, count=1))
+        for result, value in zip(results, values, strict=True):
+            result[...] = value
 
     return fill
 

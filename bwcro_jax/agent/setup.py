@@ -11,13 +11,13 @@ from bwcro_jax.agent.decisions import Answer
 from bwcro_jax.agent.inputs import NameLookup
 from bwcro_jax.agent.stepping import RunnerConfig
 from bwcro_jax.agent.tickets import AgentProgress
+from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy, Problem
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.problem import check_labels
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.data.features.encoder import Encoder
 from bwcro_jax.engine.batch.job import Precision
-from bwcro_jax.engine.batch.kernels import Engine
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.trial.streams import trial_keys
 from bwcro_jax.envs.from_data import Facts

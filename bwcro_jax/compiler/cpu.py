@@ -3,7 +3,8 @@
 import contextlib
 import ctypes
 import functools
-import threading
+import hashlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ from bwcro_jax.compiler.ir import INT32, INT64, Unsupported
 from bwcro_jax.compiler.program import Program
 
 _CACHE_LINE = 64
+# Two vectors at once hide the latency of a step, as long as their states stay in the cache.
+_LIGHT_BYTES = 2**9
+HEAVY_BYTES = 2**12  # a step takes so long that it pays to compile for fewer trials
+_MAX_TILE_BYTES = 2**28
 
 
 class Processor(NamedTuple):
@@ -50,7 +55,7 @@ def host() -> Processor:
 def _flush_denormals(asm: Assembler, triple: str) -> Iterator[None]:
     """Flush denormals to zero, as JAX does on a CPU. They can also be a hundred times slower."""
     if triple.startswith("x86_64"):
-        slot = Allocator(asm).new((), INT32, False)
+        slot = Allocator(asm, asm.width).new((), INT32, False)
         asm.lines.append(asm.call("llvm.x86.sse.stmxcsr", "void", f"ptr {slot.pointer}"))
         before, flush = slot.load(), 0x8040  # MXCSR's FTZ and DAZ bits
 
@@ -58,82 +63,117 @@ def _flush_denormals(asm: Assembler, triple: str) -> Iterator[None]:
             slot.store((), mode)
             asm.lines.append(asm.call("llvm.x86.sse.ldmxcsr", "void", f"ptr {slot.pointer}"))
 
-    elif triple.startswith(("aarch64", "arm64")):
+    else:
         before = asm.emit(asm.call("llvm.aarch64.get.fpcr", "i64"), INT64, False)
         flush = 1 << 24  # FPCR's FZ bit
 
         def set_mode(mode: Reg) -> None:
             asm.lines.append(asm.call("llvm.aarch64.set.fpcr", "void", str(mode)))
 
-    else:
-        raise Unsupported(f"the processor {triple}")
     set_mode(before | flush)
     yield
     set_mode(before)
 
 
+def check_host() -> None:
+    """Raise `Unsupported` unless this machine can run compiled code."""
+    triple = host().triple
+    if "windows" in triple:  # whose object files and stack probes the loader is not set up for
+        raise Unsupported("Windows")
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise Unsupported(f"the processor {triple}")
+
+
+def cpu_width(step_bytes: int, held_bytes: int, lanes: int) -> int:
+    """The lanes of a tile, given the bytes that each works on in a step, and all that it holds."""
+    vectors = 2 if step_bytes <= _LIGHT_BYTES else 1
+    width = vectors * host().vector_bytes // 4
+    if step_bytes > HEAVY_BYTES:
+        width = min(width, 1 << (lanes - 1).bit_length())
+    return power_of_two(_MAX_TILE_BYTES / max(held_bytes, 1), 1, width)
+
+
+def power_of_two(at_most: float, low: int, high: int) -> int:
+    return min(max(1 << int(math.log2(max(at_most, 1))), low), high)
+
+
 def cpu_module(program: Program, width: int, processor: Processor) -> kernel.Module:
+    """`run(arrays, scratch, first, stop)`, which runs the tiles from lane `first` up to `stop`."""
     asm = Assembler(width, processor.has_fma, avx512=processor.vector_bytes == 64)
-    allocator = Allocator(asm)
+    allocator = Allocator(asm, width)
     registers_per_vector = -(-4 * width // processor.vector_bytes)
     accumulators = (processor.registers * 3 // 4) // registers_per_vector
+    for place in range(program.num_arrays):
+        entry = asm.assign(f"getelementptr ptr, ptr %arrays, i64 {place}")
+        asm.lines.append(f"%p{place} = load ptr, ptr {entry}")
     lane = allocator.new((), INT64, False)
+    lane.store((), Reg(asm, "%first", INT64, False))
+
+    def one_tile(_: Reg) -> None:
+        kernel.TileEmitter(program, allocator, accumulators).emit(lane.load())
+        lane.store((), lane.load() + width)
+
     with _flush_denormals(asm, processor.triple):
-        lane.store((), asm.parameter("first"))
-        kernel.emit_trial_loop(program, allocator, lane, width, accumulators)
-    return kernel.finish_module(program, allocator)
+        asm.while_any(lambda: lane.load() < Reg(asm, "%stop", INT64, False), one_tile)
+    header = "void @run(ptr %arrays, ptr noalias align 64 %scratch, i64 %first, i64 %stop)"
+    return kernel.Module(asm.function(header), allocator.scratch_bytes)
 
 
-def target_machine(processor: Processor) -> llvm.TargetMachine:
+def _target_machine(processor: Processor) -> llvm.TargetMachine:
     return kernel.target(processor.triple).create_target_machine(
         processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
     )
 
 
+@functools.cache
+def _loader() -> llvm.ExecutionEngine:
+    # This memory manager keeps constants near the code, as the small code model needs.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(host()), True)
+
+
+def load(text: str, processor: Processor | None = None) -> int:
+    """The address of a module's function `run`.
+
+    XLA may call it for as long as some executable lives, so the machine code is never freed. It is
+    all that is kept, and only once for equal modules.
+    """
+    processor = processor or host()
+    name = f"run_{hashlib.sha256(repr((text, processor)).encode()).hexdigest()}"
+    with kernel.LLVM_LOCK:
+        if not _loader().get_function_address(name):
+            with _target_machine(processor) as machine:
+                with kernel.optimize_module(text, machine) as module:
+                    module.get_function("run").name = name
+                    code = machine.emit_object(module)
+            _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _loader().finalize_object()
+        return _loader().get_function_address(name)
+
+
 class CpuKernel:
-    """Runs a program on `width` trials at a time. Thread-safe. No result depends on the width."""
+    """A program's machine code, for tiles of `width` lanes. No result depends on the width."""
 
     def __init__(self, program: Program, width: int, processor: Processor | None = None) -> None:
-        self.program, self.width, processor = program, width, processor or host()
-        text, self.scratch_bytes = cpu_module(program, width, processor)
-        with kernel.LLVM_LOCK:
-            machine = target_machine(processor)
-            module = kernel.optimize_module(text, machine)
-            # This memory manager keeps constants near the code, as the small code model needs.
-            self._engine = llvm.create_mcjit_compiler(module, machine, True)
-            self._engine.finalize_object()
-            address = self._engine.get_function_address("run")
-        self._constants = program.constant_arrays()
-        types = [ctypes.c_void_p, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * program.num_arrays]
-        self._run = ctypes.CFUNCTYPE(None, *types)(address)  # ctypes releases the GIL
-        self._local = threading.local()
-
-    def __call__(
-        self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], lanes: int, used: int
-    ) -> None:
-        """Compute the first `used` of `lanes` trials, rounded up to a whole vector."""
-        if lanes % self.width or not 0 <= used <= lanes:
-            raise ValueError(f"cannot run {used} of {lanes} trials, {self.width} at a time")
-        self.program.validate_host_call(arguments, results, lanes)
-        if not hasattr(self._local, "scratch"):
-            self._local.scratch = np.zeros(self.scratch_bytes + _CACHE_LINE, np.uint8)
-        scratch = self._local.scratch.ctypes.data
-        pointers = [array.ctypes.data for array in (*arguments, *self._constants, *results)]
-        self._run(scratch + -scratch % _CACHE_LINE, lanes, 0, used, *pointers)
+        self.program, self.width = program, width
+        text, self.scratch_bytes = cpu_module(program, width, processor or host())
+        self.address = load(text, processor)
 
     def bind(
         self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]
     ) -> Callable[[], None]:
-        """A function that runs `width` trials on these arrays, which are validated only once."""
-        self.program.validate_host_call(arguments, results, self.width)
+        """A function that runs one tile on NumPy's arrays, without JAX's cost for each call."""
+        arguments = [np.array(self.width, np.int32), *arguments]
+        self.program.validate(arguments, 1, self.width)
+        if [(x.shape, x.dtype) for x in results] != self.program.result_types(1, self.width):
+            raise ValueError("the results are not of the program's types")
         scratch = np.zeros(self.scratch_bytes + _CACHE_LINE, np.uint8)
-        aligned = scratch[-scratch.ctypes.data % _CACHE_LINE :]
-        arrays = (aligned, *arguments, *self._constants, *results)
-        # Each pointer keeps its array alive, and ctypes values need no conversion in a call.
-        first, *pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in arrays)
-        lanes = map(ctypes.c_int64, (self.width, 0, self.width))
-        call = functools.partial(
-            ctypes.cast(self._run, ctypes.CFUNCTYPE(None)), first, *lanes, *pointers
-        )
-        vars(call)["kernel"] = self  # keeps the machine code alive
+        arrays = [*arguments, *self.program.constant_arrays(), *results]
+        if not all(array.flags.c_contiguous and array.flags.aligned for array in arrays):
+            raise ValueError("arrays must be contiguous and aligned")
+        table = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        aligned = ctypes.c_void_p(scratch.ctypes.data + -scratch.ctypes.data % _CACHE_LINE)
+        # Values of ctypes need no conversion in a call, which releases the GIL.
+        lanes = map(ctypes.c_int64, (0, self.width))
+        call = functools.partial(ctypes.CFUNCTYPE(None)(self.address), table, aligned, *lanes)
+        vars(call)["arrays"] = arrays, scratch  # keeps them alive
         return call

@@ -1,105 +1,72 @@
-"""Launches a program's PTX through NVIDIA's driver bindings, in the context that JAX uses."""
+"""Loads a program's PTX through NVIDIA's driver bindings. XLA owns all memory, and the stream."""
 
-import functools
-import math
-import weakref
-from collections.abc import Callable, Sequence
+import hashlib
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from cuda.bindings import driver
+import jax
 
-from bwcro_jax.compiler.ir import DType, Shape
+from bwcro_jax.compiler.ir import Unsupported
 from bwcro_jax.compiler.program import Program
 from bwcro_jax.compiler.ptx import compile_ptx, gpu_module
 
-_BLOCK_THREADS = 128  # few enough for a thread to have all 255 registers
+_CUDA_12 = 12_000  # the first version that launches a kernel in the context of its stream
+_kernels: dict[bytes, int] = {}  # by the digest of their PTX. Like a CPU's, they are never freed.
 
 
-def _driver_call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
+def _driver() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise Unsupported("a GPU without the `cuda` extra of bwcro_jax") from None
+    return driver
+
+
+def _call(name: str, *arguments: object) -> Any:
     """Call the driver, and raise if it fails. A binding returns (status, *output parameters)."""
-    status, *results = function(*arguments)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"{function.__name__} failed with {status.name}")
+    status, *results = getattr(_driver(), name)(*arguments)
+    if status != _driver().CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"{name} failed with {status.name}")
     return results[0] if results else None
 
 
-class CudaDevice:
-    def __init__(self, ordinal: int) -> None:
-        _driver_call(driver.cuInit, 0)
-        handle = _driver_call(driver.cuDeviceGet, ordinal)
-        self._context = _driver_call(driver.cuDevicePrimaryCtxRetain, handle)
-
-        def attribute(name: str) -> int:
-            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return _driver_call(driver.cuDeviceGetAttribute, which, handle)
-
-        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        self.capability = 10 * major + minor
-        self.multiprocessors = attribute("MULTIPROCESSOR_COUNT")
-
-    def call(self, function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
-        """Call the driver in this device's context, which each host thread must make current."""
-        _driver_call(driver.cuCtxSetCurrent, self._context)
-        return _driver_call(function, *arguments)
-
-    def put(self, array: np.ndarray) -> "CudaArray":
-        source = np.asarray(array, order="C")
-        copy = CudaArray(self, source.shape, source.dtype)
-        if copy.nbytes:
-            self.call(driver.cuMemcpyHtoD, copy.pointer, source.ctypes.data, copy.nbytes)
-        return copy
+def _handle(gpu: Any) -> Any:
+    _call("cuInit", 0)
+    return _call("cuDeviceGet", gpu.local_hardware_id)
 
 
-get_device = functools.cache(CudaDevice)
+def _capability(gpu: Any) -> int:
+    names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
+    attributes = (getattr(_driver().CUdevice_attribute, name) for name in names)
+    major, minor = (_call("cuDeviceGetAttribute", each, _handle(gpu)) for each in attributes)
+    return 10 * major + minor
 
 
-class CudaArray:
-    """An uninitialised array in device memory. `np.asarray` copies it to the host."""
+def driver_version() -> str:
+    """The newest CUDA that it supports, and on Linux its own release."""
+    version, module = _call("cuDriverGetVersion"), Path("/sys/module/nvidia/version")
+    release = f", release {module.read_text().strip()}" if module.exists() else ""
+    return f"CUDA {version // 1000}.{version % 1000 // 10}{release}"
 
-    def __init__(self, device: CudaDevice, shape: Shape, dtype: DType) -> None:
-        self.device, self.shape, self.dtype = device, shape, dtype
-        self.nbytes = math.prod(shape) * dtype.itemsize
-        self.pointer = device.call(driver.cuMemAlloc, max(self.nbytes, 1))  # 0 bytes is an error
-        weakref.finalize(self, device.call, driver.cuMemFree, self.pointer).atexit = False
 
-    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
-        array = np.empty(self.shape, self.dtype)
-        if self.nbytes:
-            self.device.call(driver.cuMemcpyDtoH, array.ctypes.data, self.pointer, self.nbytes)
-        return np.asarray(array, dtype)
+def identify(gpu: Any) -> str:
+    """This very GPU, and its driver."""
+    return f"{_call('cuDeviceGetUuid', _handle(gpu)).bytes.hex()} {driver_version()}"
+
+
+def function_address(name: str) -> int:
+    return int(_call("cuGetProcAddress", name.encode(), _CUDA_12, 0))
 
 
 class CudaKernel:
-    """Runs one trial in each thread. Results stay on the device, ready for the next call."""
+    """A program's kernel, with one lane in each thread. It runs on any of JAX's GPUs."""
 
-    def __init__(self, program: Program, device: CudaDevice) -> None:
-        self.program, self.device, module = program, device, gpu_module(program)
-        self._scratch_bytes = module.scratch_bytes
-        image = np.frombuffer(compile_ptx(module, device.capability).encode() + b"\0", np.uint8)
-        loaded = device.call(driver.cuModuleLoadData, image.ctypes.data)
-        weakref.finalize(self, device.call, driver.cuModuleUnload, loaded).atexit = False
-        self._run = device.call(driver.cuModuleGetFunction, loaded, b"run")
-        occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        blocks_per_multiprocessor = device.call(occupancy, self._run, _BLOCK_THREADS, 0)
-        # More blocks than can be resident would only take more scratch memory.
-        self._max_blocks = device.multiprocessors * blocks_per_multiprocessor
-        self._constants = list(map(device.put, program.constant_arrays()))
-
-    def __call__(self, arguments: Sequence[CudaArray], lanes: int, used: int) -> list[CudaArray]:
-        """Compute the first `used` of `lanes` trials. The other lanes are left uninitialised."""
-        program, device = self.program, self.device
-        if not 1 <= used <= lanes:
-            raise ValueError(f"cannot run {used} of {lanes} trials")
-        program.validate_arguments(arguments, lanes)
-        results = [CudaArray(device, (*x.shape, lanes), x.dtype) for x in program.region.results]
-        blocks = min(-(-used // _BLOCK_THREADS), self._max_blocks)
-        scratch = CudaArray(device, (blocks * _BLOCK_THREADS, self._scratch_bytes), np.dtype("u1"))
-        device.call(driver.cuMemsetD8, scratch.pointer, 0, max(scratch.nbytes, 1))
-        pointers = [int(array.pointer) for array in (*arguments, *self._constants, *results)]
-        values = np.array([int(scratch.pointer), lanes, 0, used, *pointers], np.uint64)
-        addresses = np.uint64(values.ctypes.data) + 8 * np.arange(len(values), dtype=np.uint64)
-        shape, stream = (blocks, 1, 1, _BLOCK_THREADS, 1, 1), driver.CUstream(0)
-        device.call(driver.cuLaunchKernel, self._run, *shape, 0, stream, addresses.ctypes.data, 0)
-        device.call(driver.cuStreamSynchronize, stream)
-        return results
+    def __init__(self, program: Program) -> None:
+        self.program, module = program, gpu_module(program)
+        self.scratch_bytes = module.scratch_bytes
+        oldest = min(map(_capability, jax.local_devices(backend="gpu")))
+        image = compile_ptx(module, oldest).encode() + b"\0"
+        if (key := hashlib.sha256(image).digest()) not in _kernels:
+            library = _call("cuLibraryLoadData", image, [], [], 0, [], [], 0)
+            _kernels[key] = int(_call("cuLibraryGetKernel", library, b"run"))
+        self.address = _kernels[key]

@@ -10,13 +10,12 @@ from bwcro_jax.compiler.program import Program
 # GPUs add no instruction that this code could use.
 _ARCHITECTURES = (75, 80)
 _ACCUMULATORS = 32
-_MAX_ARRAYS = 4096 // 8 - 4  # a kernel's parameters may take 4 KB
+_FEATURES = "+ptx81"  # which lifts the limit on parameters from 4 kB
+WARP = 32  # the width of a tile, so that a warp's accesses to memory coalesce
 
 
 def gpu_module(program: Program) -> kernel.Module:
-    """LLVM IR with a grid-stride loop over the trials, so that memory accesses coalesce."""
-    if program.num_arrays > _MAX_ARRAYS:
-        raise Unsupported(f"more than {_MAX_ARRAYS} arrays on a GPU")
+    """`run(*arrays, scratch)`, with a grid-stride loop over the lanes."""
     asm = Assembler(1)
 
     def special_register(name: str) -> Reg:
@@ -25,11 +24,18 @@ def gpu_module(program: Program) -> kernel.Module:
 
     thread = special_register("ctaid") * special_register("ntid") + special_register("tid")
     threads = special_register("nctaid") * special_register("ntid")
-    allocator = Allocator(asm, thread, threads)
-    lane = allocator.new((), INT64, False)
-    lane.store((), asm.parameter("first") + thread)
-    kernel.emit_trial_loop(program, allocator, lane, threads, _ACCUMULATORS)
-    return kernel.finish_module(program, allocator, "ptx_kernel")
+    allocator = Allocator(asm, WARP, thread, threads)
+    lane, count = allocator.new((), INT64, False), kernel.lane_count(asm)
+    lane.store((), thread)
+
+    def one_lane(_: Reg) -> None:
+        kernel.TileEmitter(program, allocator, _ACCUMULATORS).emit(lane.load())
+        lane.store((), lane.load() + threads)
+
+    asm.while_any(lambda: lane.load() < count, one_lane)
+    pointers = "".join(f"ptr %p{place}, " for place in range(program.num_arrays))
+    header = f"ptx_kernel void @run({pointers}ptr noalias %scratch)"
+    return kernel.Module(asm.function(header), allocator.scratch_bytes)
 
 
 def compile_ptx(module: kernel.Module, capability: int) -> str:
@@ -39,6 +45,6 @@ def compile_ptx(module: kernel.Module, capability: int) -> str:
     architecture = max(known for known in _ARCHITECTURES if known <= capability)
     with kernel.LLVM_LOCK:
         machine = kernel.target("nvptx64-nvidia-cuda").create_target_machine(
-            f"sm_{architecture}", opt=2
+            f"sm_{architecture}", _FEATURES, opt=2
         )
         return machine.emit_assembly(kernel.optimize_module(module.text, machine))

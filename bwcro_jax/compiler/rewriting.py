@@ -1,19 +1,40 @@
-"""Jaxpr-to-jaxpr rewrites that change no result."""
+"""Rewrites of jaxprs, and of their arguments, that change no result."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+Tree = TypeVar("Tree")
 
 _LAPACK = {
     *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product"),
     *("lu", "ormqr", "qr", "schur", "svd", "triangular_solve", "tridiagonal"),
 }
+
+
+def is_key(array: object) -> bool:
+    return jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+
+
+def as_words(arrays: Tree) -> Tree:
+    """The arrays, with each typed random key turned into its raw data."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, arrays)
+
+
+def with_keys(arrays: Tree, like: object) -> Tree:
+    """The arrays, with raw key data wrapped into a typed key wherever `like` has one."""
+
+    def typed(array: Array, model: Any) -> Array:
+        return jax.random.wrap_key_data(array, dtype=model.dtype) if is_key(model) else array
+
+    return jax.tree.map(typed, arrays, like)
 
 
 def _map_jaxpr(

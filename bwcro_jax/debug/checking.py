@@ -10,11 +10,13 @@ from jax import Array, lax
 
 from bwcro_jax import envs
 from bwcro_jax.compiler.fingerprint import fingerprint
+from bwcro_jax.compiler.rewriting import with_keys
 from bwcro_jax.core import InputError
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.engine.batch.chunks import Commitment, commitment
+from bwcro_jax.engine.batch.devices import choose_devices
 from bwcro_jax.engine.batch.job import cast_setting, numerics
-from bwcro_jax.engine.batch.kernels import PerLane, Result, Traced, with_keys
+from bwcro_jax.engine.batch.kernels import PerLane, Result, Traced
 from bwcro_jax.engine.batch.recording import Recording, record
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.trial.setting import Setting
@@ -75,8 +77,8 @@ def _faults(cell: Cell) -> Iterator[str]:
 def _on_lanes(
     scope: Scope, function: Callable[..., Result], lanes: int, *arguments: object
 ) -> Result:
-    kernel = Traced(scope, function, *arguments).kernel("xla", jax.local_devices()[0], lanes)
-    return jax.tree.map(np.asarray, kernel(*arguments, lanes=lanes, used=lanes))
+    kernel = Traced(scope, function, *arguments).kernel("xla", choose_devices("auto")[0], lanes, 1)
+    return jax.tree.map(lambda x: np.asarray(x)[0], kernel(*arguments, count=lanes))
 
 
 def _bad_values(recording: Recording, arms: int) -> Iterator[str]:
@@ -121,7 +123,7 @@ def _broken_commitment(
     steps = np.arange(2, len(actions) + 1, dtype=np.int32)
     if not len(steps):
         return
-    states = jax.tree.map(lambda leaf: PerLane(np.moveaxis(leaf[:-1], 0, -1)), recording.states)
+    states = jax.tree.map(lambda leaf: PerLane(leaf[:-1]), recording.states)
     held = _on_lanes(scope, promise, len(steps), setting, key, states, PerLane(steps))
     for step, until in zip(steps, np.asarray(held.until), strict=True) if held else ():
         covered = slice(step - 1, until)
@@ -146,6 +148,6 @@ def _biased_ties(scope: Scope, setting: Setting, keys: np.ndarray) -> Iterator[s
 
     problem = setting.env.problem()
     if problem.holdout is None and problem.arms > 1:
-        actions = _on_lanes(scope, unlabelled_actions, _TIED_TRIALS, setting, PerLane(keys))
+        actions = _on_lanes(scope, unlabelled_actions, _TIED_TRIALS, setting, PerLane(keys.T))
         if not np.any(actions):
             yield "before any label it always plays arm 0; break ties with `obs.argmax`"

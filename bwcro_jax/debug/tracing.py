@@ -6,10 +6,10 @@ import psutil
 import xarray as xr
 from jax.typing import ArrayLike
 
+from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.core import InputError
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.engine.batch.job import Precision
-from bwcro_jax.engine.batch.kernels import Engine
 from bwcro_jax.engine.batch.recording import Recording, record
 from bwcro_jax.engine.trial.setting import Pairing, Setting
 from bwcro_jax.spec.cell import single_cell

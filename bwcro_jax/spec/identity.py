@@ -24,7 +24,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bwcro_jax import __version__
 from bwcro_jax.archive import Json
 from bwcro_jax.compiler.fingerprint import bytes_of
 from bwcro_jax.core import Component, Labels, Source
@@ -57,14 +56,6 @@ def digest(pieces: Iterable[object]) -> str:
     for piece in pieces:
         found.update(piece.encode() if isinstance(piece, str) else bytes_of(piece))
     return found.hexdigest()
-
-
-@functools.cache
-def toolchain() -> str:
-    """The versions of JAX and of this package, with a digest of the package's source."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"), key=lambda path: path.parts)
-    source = digest(path.read_text("utf-8") for path in files)[:12]
-    return f"JAX {jax.__version__} and bwcro_jax {__version__} (source {source})"
 
 
 def describe(component: Component) -> Json:

@@ -14,11 +14,11 @@ from annotated_types import Interval
 
 from bwcro_jax import limits
 from bwcro_jax.archive import Json
+from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy
 from bwcro_jax.core.component import AnyComponent
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.engine.batch.job import Precision
-from bwcro_jax.engine.batch.kernels import Engine
 from bwcro_jax.engine.trial.setting import Keep, Pairing
 from bwcro_jax.envs import KINDS
 from bwcro_jax.errors import naming

@@ -27,7 +27,7 @@ from jax.tree_util import PyTreeDef
 from bwcro_jax.compiler.cache import LRUCache
 from bwcro_jax.compiler.fingerprint import Fingerprint
 from bwcro_jax.core.component import Component, nested
-from bwcro_jax.engine.batch.job import Job
+from bwcro_jax.engine.batch.job import Job, aligned
 from bwcro_jax.engine.batch.kernels import is_shared
 from bwcro_jax.engine.batch.program import first_programs
 from bwcro_jax.engine.batch.runner import Progress
@@ -35,7 +35,8 @@ from bwcro_jax.engine.batch.sizing import capacity_on
 from bwcro_jax.engine.scope import BUILT_IN, Scope
 from bwcro_jax.engine.trial.setting import Setting
 from bwcro_jax.errors import InputError, naming
-from bwcro_jax.spec.identity import digest, instructions_of, is_user_module, toolchain
+from bwcro_jax.machine import toolchain
+from bwcro_jax.spec.identity import digest, instructions_of, is_user_module
 from bwcro_jax.sweep.store.assembly import Shard
 from bwcro_jax.sweep.tasks import Resources, Task
 
@@ -261,8 +262,7 @@ def _run_on_worker(client_toolchain: str, packed: bytes, *arrays: np.ndarray) ->
     if (own := toolchain()) != client_toolchain:
         raise InputError(f"{worker} has {own}, and the client {client_toolchain}; install the same")
     task, code, leaves, expected = pickle.loads(packed)
-    # An array from the network may start at any byte, which compiled code cannot read.
-    shared = (np.require(array, requirements=["C", "A"]) for array in arrays)
+    shared = map(aligned, arrays)
     leaves = [next(shared) if leaf is None else leaf for leaf in leaves]
     with naming(f"{task.block.title} cannot run on {worker}"):
         job = _unpack_job(task.job, code, leaves, expected)

@@ -5,11 +5,10 @@ import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Protocol
 
-import jax
-import psutil
-
+from bwcro_jax.compiler.tiles import Device
 from bwcro_jax.engine.batch.runner import Progress
 from bwcro_jax.engine.batch.sizing import capacity_on
+from bwcro_jax.machine import core_count
 from bwcro_jax.sweep.store.assembly import Shard
 from bwcro_jax.sweep.tasks import Resources, Task
 
@@ -27,19 +26,12 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def _core_count() -> int:
-    process = psutil.Process()
-    allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # not on macOS
-    return len(allowed) if allowed else psutil.cpu_count() or 1
-
-
 class LocalExecutor:
     """Runs tasks on this machine, with one thread for each core or for each accelerator."""
 
-    def __init__(self, workers: int | None) -> None:
-        devices = jax.local_devices()
+    def __init__(self, workers: int | None, devices: list[Device]) -> None:
         has_gpu = devices[0].platform != "cpu"
-        slots = workers or max(len(devices), 1 if has_gpu else _core_count())
+        slots = workers or max(len(devices), 1 if has_gpu else core_count())
         self.resources = Resources(
             slots, lambda size: min(capacity_on(d, size) for d in devices), has_gpu
         )
@@ -67,9 +59,7 @@ class LocalExecutor:
         self._pool.shutdown(cancel_futures=True)
 
 
-def make_executor(workers: int | None, scheduler: object) -> Executor:
-    if scheduler is None:
-        return LocalExecutor(workers)
+def connect(scheduler: object) -> Executor:
     from bwcro_jax.sweep.cluster import ClusterExecutor  # Dask is optional
 
     return ClusterExecutor(scheduler)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from bwcro_jax.errors import InputError
+from bwcro_jax.machine import toolchain
 from bwcro_jax.spec.axes import KeyPath
-from bwcro_jax.spec.identity import flatten_description, toolchain
+from bwcro_jax.spec.identity import flatten_description
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.store.formats import Fingerprints, Manifest, Stage

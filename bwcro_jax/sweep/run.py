@@ -21,15 +21,17 @@ from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from bwcro_jax import __version__
+from bwcro_jax.compiler.tiles import Device, Engine
+from bwcro_jax.compiler.trust import is_trusted
 from bwcro_jax.core.validation import checked_scalar
+from bwcro_jax.engine.batch.devices import choose_devices, is_worth_a_gpu
 from bwcro_jax.engine.batch.job import Precision
-from bwcro_jax.engine.batch.kernels import Engine
 from bwcro_jax.engine.batch.runner import Progress
 from bwcro_jax.engine.trial.setting import Keep, Pairing
 from bwcro_jax.spec.components import EnvLike, LabelsLike, PolicyLike
 from bwcro_jax.spec.identity import describe_spec
 from bwcro_jax.spec.keys import Spec, make_spec, read_spec_file
-from bwcro_jax.sweep.executors import Executor, make_executor
+from bwcro_jax.sweep.executors import Executor, LocalExecutor, connect
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.growth import fingerprints_of, grow_manifest
 from bwcro_jax.sweep.store import Store, open_store
@@ -94,13 +96,17 @@ def run(
     wanted = Manifest([stage], None if out is None else fingerprints_of(grid))
     grow = functools.partial(grow_manifest, wanted=wanted, grid=grid)
     with contextlib.ExitStack() as stack:
-        executor = stack.enter_context(contextlib.closing(make_executor(workers, scheduler)))
-        store = None
+        executor = store = None
+        if scheduler is not None:  # first, so that a wrong address overwrites nothing
+            executor = stack.enter_context(contextlib.closing(connect(scheduler)))
         if out is not None:
             store = stack.enter_context(open_store(Path(out), wanted, grow, overwrite))
         results = store.complete_result() if store else None
         if results is None:
             builder = store.resume() if store else ResultBuilder(grid.layout)
+            if executor is None:
+                local = LocalExecutor(workers, _local_devices(grid, builder))
+                executor = stack.enter_context(contextlib.closing(local))
             report = stack.enter_context(_progress_bar(grid, builder, progress))
             _run_unfinished(grid, builder, executor, store, report)
             results = builder.dataset((store.manifest if store else wanted).attrs)
@@ -108,6 +114,15 @@ def run(
                 store.save_result(results)
     _warn_of_short_trials(results)
     return results
+
+
+def _local_devices(grid: Grid, builder: ResultBuilder) -> list[Device]:
+    spec, began_on = grid.spec, next(iter(builder.devices), "")
+    batches = ((len(x.cells) * spec.trials, x.horizon * x.size.step) for x in grid.groups)
+    devices = choose_devices(spec.engine, large=is_worth_a_gpu(batches), began_on=began_on)
+    for device in devices if spec.engine == "auto" else ():
+        is_trusted(device)  # here, where Ctrl-C can stop a self-check
+    return devices
 
 
 def _run_unfinished(

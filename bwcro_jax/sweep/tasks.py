@@ -7,62 +7,54 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bwcro_jax.compiler.tiles import Device, warn_of_slow_engine
+from bwcro_jax.engine.batch.curves import Curves, cumulative_values
 from bwcro_jax.engine.batch.job import Job, stack_cells
-from bwcro_jax.engine.batch.program import obstacle_to_native, warn_of_slow_engine
+from bwcro_jax.engine.batch.program import obstacle_to_native
 from bwcro_jax.engine.batch.runner import Arrays, Progress, Totals, simulate
-from bwcro_jax.engine.batch.sizing import Device, fewest_lanes
+from bwcro_jax.engine.batch.sizing import fewest_lanes
 from bwcro_jax.errors import naming
 from bwcro_jax.sweep.grid import Grid, Group
-from bwcro_jax.sweep.store.assembly import Shard, subtree_moments
-from bwcro_jax.sweep.store.layout import VARIABLES, Block
+from bwcro_jax.sweep.store.assembly import Shard
+from bwcro_jax.sweep.store.layout import CURVE_VARIABLES, VARIABLES, Block
 
 # A shard is the work that a kill can lose. This many steps × bytes take some seconds on a core.
 _SHARD_WORK = 2**39
 # A shard keeps one curve per cell, so it takes several trials of each before it takes more cells.
 _TRIALS_PER_CELL = 128
 _MIN_TRIALS_PER_CELL = 32  # enough, if one shard can then hold every cell
-_VALUES_AT_ONCE = 2**15  # of each curve, so that reducing them stays in the cache
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     """A job, with its place in the result: some `cells` of the `index`-th block.
 
-    `costs` has each cell's cost in float64, and `steps` has the step of each point of a curve.
+    `steps` has the step of each point of a curve.
     """
 
     job: Job
     index: int
     block: Block
     cells: np.ndarray
-    costs: np.ndarray
     steps: np.ndarray
 
     def run(self, device: Device, progress: Progress) -> Shard:
-        curves = _CurveReducer(self)
         with naming(self.block.title):
-            totals = simulate(self.job, device, progress, curves.add)
+            totals = simulate(self.job, device, progress)
         values, dims = self._per_trial(totals)
-        moments, by_trial = curves.finish(values.get("steps"))
+        moments, by_trial = self._curves(totals.curves, values.get("steps"))
         dims |= {name: ["point"] for name in by_trial}
-        values |= by_trial
-        return Shard(self.index, self.cells, curves.edges, values, moments, totals.engine, dims)
-
-    def by_cell(self, arrays: Arrays) -> Arrays:
-        """From `[..., lanes]` to `[..., cells, trials]`."""
-        return {name: x.reshape(*x.shape[:-1], self.job.cells, -1) for name, x in arrays.items()}
-
-    def cumulative_values(self, totals: Arrays) -> Arrays:
-        """Regrets, labels, reward and spending, from the engine's `[..., cells, trials]` totals."""
-        gap, labels = totals["gap"].astype(np.float64, copy=False), totals["labels"]
-        spent = totals.get("fee", labels) * self.costs[:, None]
-        regrets = {"regret": gap + spent, "action_regret": gap}
-        return regrets | {"labels": labels, "reward": totals["mean"] - spent, "spent": spent}
+        where = self.index, self.cells, totals.curves.edges
+        return Shard(*where, values | by_trial, moments, totals.engine, dims, device.device_kind)
 
     def _per_trial(self, totals: Totals) -> tuple[Arrays, dict[str, list[str]]]:
         """A shard's `values` and `dims`."""
-        known, metrics = self.by_cell(totals.quantities), self.by_cell(totals.metrics)
-        known |= self.cumulative_values(known)
+        shape = self.job.cells, len(self.job.trials)
+        known, metrics = (
+            {name: x.reshape(*shape, *x.shape[1:]) for name, x in arrays.items()}
+            for arrays in (totals.quantities, totals.metrics)
+        )
+        known |= cumulative_values(known, self.job.costs[:, None])
         known |= {"ended_on_best": known["last_gap"] == 0, "final_arm": known["last_action"]}
         values: Arrays = {
             x: known[x].astype(VARIABLES[x].dtype, copy=False) for x in self.block.variables
@@ -70,53 +62,24 @@ class Task:
         dims = {name: list(VARIABLES[name].dims) for name in values if VARIABLES[name].dims}
         for name, metric in metrics.items():
             dims[name] = [f"{name}_dim_{axis}" for axis in range(metric.ndim - 2)]
-        values |= metrics
-        return {name: np.moveaxis(x, (-2, -1), (0, 1)) for name, x in values.items()}, dims
+        return values | metrics, dims
 
-
-class _CurveReducer:
-    """Reduces a task's curves over trials chunk by chunk, so whole curves need not be in memory."""
-
-    def __init__(self, task: Task) -> None:
-        self.task, self.edges = task, list[int]()
-        self._moments: Arrays = {}  # [subtrees, 2, points, cells]
-        self._by_trial: Arrays = {}  # [points, cells, trials]
-
-    def add(self, window: slice, totals: Arrays, metrics: Arrays) -> None:
-        count = max(_VALUES_AT_ONCE // self.task.job.lanes, 1)
-        for first in range(0, window.stop - window.start, count):
-            rows = slice(first, first + count)
-            some = ({name: x[rows] for name, x in arrays.items()} for arrays in (totals, metrics))
-            start = window.start + first
-            self._reduce(slice(start, min(start + count, window.stop)), *some)
-
-    def _reduce(self, window: slice, totals: Arrays, metrics: Arrays) -> None:
-        task, job = self.task, self.task.job
-        values = task.cumulative_values(task.by_cell(totals))
-        curves = {name: values[name] for name in task.block.curve_variables} | task.by_cell(metrics)
-        stacked = np.stack(list(curves.values()), dtype=np.float64)
-        self.edges, moments = subtree_moments(stacked, job.trials.start)
-        for position, name in enumerate(curves):
-            if name not in self._moments:
-                self._moments[name] = np.empty((len(moments), 2, len(job.curve_points), job.cells))
-                if "trial_curves" in job.setting.config.keep:
-                    self._by_trial[name] = np.empty((len(job.curve_points), *stacked.shape[2:]))
-            self._moments[name][:, :, window] = moments[:, :, position]
-            if name in self._by_trial:
-                self._by_trial[name][window] = stacked[position]
-
-    def finish(self, steps: np.ndarray | None) -> tuple[Arrays, Arrays]:
+    def _curves(self, curves: Curves, steps: np.ndarray | None) -> tuple[Arrays, Arrays]:
         """The moments and the per-trial curves. Both are NaN once a trial has run out of steps."""
-        points = self.task.job.curve_points
+        points = self.job.curve_points
         if steps is not None:
-            for moments in self._moments.values():
+            for moments in curves.moments.values():
                 moments[..., points[:, None] > steps.min(axis=1)] = np.nan
-            for curve in self._by_trial.values():
-                curve[points[:, None, None] > steps] = np.nan
-        points = np.searchsorted(points, self.task.steps)
-        reduced = {name: x[:, :, points].swapaxes(2, 3) for name, x in self._moments.items()}
-        by_trial = {name: np.moveaxis(x[points], 0, 2) for name, x in self._by_trial.items()}
-        return reduced, {f"{name}_trial_curve": x for name, x in by_trial.items()}
+            for curve in curves.by_trial.values():
+                curve[points[:, None] > steps.T[:, None]] = np.nan
+        places = np.searchsorted(points, self.steps)
+        unknown = set(CURVE_VARIABLES) - set(self.block.variables)
+        names = [name for name in curves.moments if name not in unknown]
+        return {name: curves.moments[name][:, :, places].swapaxes(2, 3) for name in names}, {
+            f"{name}_trial_curve": np.moveaxis(curves.by_trial[name][:, places], 2, 0)
+            for name in names
+            if curves.by_trial
+        }
 
 
 class Resources(NamedTuple):
@@ -172,8 +135,8 @@ def _tasks_of(
             costs = np.array([cell.cost for cell in settings], np.float64)
             options = np.unique(steps), spec.precision, group.size, spec.engine, scope
             for first in range(0, len(trials), count):
-                job = Job(setting, spec.seed, trials[first : first + count], *options)
-                yield Task(job, group.block, own, part, costs, steps)
+                job = Job(setting, costs, spec.seed, trials[first : first + count], *options)
+                yield Task(job, group.block, own, part, steps)
 
 
 def unfinished_tasks(

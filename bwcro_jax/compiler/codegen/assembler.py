@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bwcro_jax.compiler.ir import BOOL, INT32, INT64, DType
+from bwcro_jax.compiler.ir import BOOL, INT32, DType
 
 T = TypeVar("T")
 
@@ -162,9 +162,6 @@ class Assembler:
         )
         self.declarations.add(f"declare {returns} @{function}({', '.join(types)})")
         return f"call {returns} @{function}({', '.join(arguments)})"
-
-    def parameter(self, name: str) -> Reg:
-        return Reg(self, f"%{name}", INT64, False)
 
     def const(self, value: Any, dtype: DType) -> Reg:
         if dtype.kind == "f":

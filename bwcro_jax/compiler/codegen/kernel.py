@@ -1,20 +1,21 @@
-"""Emits a program as an LLVM module with one function, and optimises that module.
+"""Emits the code for one tile of a program's lanes, and optimises the module around it.
 
-    run(scratch, lanes, first, stop, *arguments, *constants, *results)
-
-It computes trials `first` to `stop` of `lanes`. A result may alias an argument.
+It reads the pointers `%p0`, `%p1`, ...: the arguments as `Signature` lists them, then the program's
+constants, then its results. `%scratch` is its own memory.
 """
 
+import dataclasses
 import functools
 import threading
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from bwcro_jax.compiler.codegen.assembler import Reg, scalar_type
-from bwcro_jax.compiler.codegen.memory import Allocator, Buffer
+from bwcro_jax.compiler.codegen.assembler import Assembler, Reg
+from bwcro_jax.compiler.codegen.memory import Allocator, Buffer, is_small
 from bwcro_jax.compiler.codegen.regions import RegionEmitter
-from bwcro_jax.compiler.ir import BOOL, Value
+from bwcro_jax.compiler.ir import BOOL, INT32, INT64, MAX_ELEMENTS, UINT64, Value
 from bwcro_jax.compiler.passes.dataflow import find_varying
 from bwcro_jax.compiler.passes.fusion import FusionPlan
 from bwcro_jax.compiler.program import Program
@@ -24,57 +25,115 @@ LLVM_LOCK = threading.RLock()
 
 
 class Module(NamedTuple):
-    """LLVM IR, and the scratch memory that one call (on a GPU, one thread) needs."""
+    """LLVM IR, and the scratch memory that one thread needs."""
 
     text: str
     scratch_bytes: int
 
 
-def emit_trial_loop(
-    program: Program, allocator: Allocator, lane: Buffer, step: Reg | int, accumulators: int
-) -> None:
-    """Emit the outer loop, which advances the counter `lane` by `step` until it reaches `stop`."""
-    asm = allocator.asm
-
-    def body(_: Reg) -> None:
-        _emit_trials(program, allocator, lane.load(), accumulators)
-        lane.store((), lane.load() + step)
-
-    asm.while_any(lambda: lane.load() < asm.parameter("stop"), body)
+def lane_count(asm: Assembler) -> Reg:
+    return Buffer(asm, "%p0", (), INT32, False, 1).load().cast("sext", INT64)
 
 
-def _emit_trials(program: Program, allocator: Allocator, lane: Reg, accumulators: int) -> None:
-    """Emit the code for one vector of trials, of which the first is `lane`."""
-    asm, region = allocator.asm, program.region
-    batched = [x for x, flag in zip(region.arguments, program.per_trial, strict=True) if flag]
-    varying = find_varying(region, batched)
-    emitter = RegionEmitter(allocator, FusionPlan(region), varying, accumulators)
-    loops, elements = emitter.loops, emitter.elements
+class TileEmitter:
+    """Emits the lanes from `first` on: a tile of them on a CPU, and one on a GPU."""
 
-    def parameter_buffer(position: int, value: Value, per_trial: bool) -> Buffer:
-        if not per_trial:
-            return Buffer(asm, f"%p{position}", value.shape, value.dtype, False, 1)
-        element = "i8" if value.dtype == BOOL else scalar_type(value.dtype)
-        pointer = asm.assign(f"getelementptr {element}, ptr %p{position}, {lane}")
-        return Buffer(asm, pointer, value.shape, value.dtype, asm.width > 1, asm.parameter("lanes"))
+    def __init__(self, program: Program, allocator: Allocator, accumulators: int) -> None:
+        self.program, self.allocator, self.asm = program, allocator, allocator.asm
+        region, signature = program.region, program.signature
+        inputs = [*region.arguments, *program.constants]
+        self.inputs = dict(enumerate(inputs, signature.leading))
+        self.results = dict(enumerate(region.results, signature.leading + len(inputs)))
+        flags = zip(self.inputs.items(), signature.per_trial, strict=False)
+        self.tiled = {place: value for (place, value), tiled in flags if tiled}
+        # A result that has a donated argument is written through that argument's pointer.
+        donated = (signature.leading + position for position in signature.donated)
+        self.targets = dict(zip(donated, region.results, strict=False))
+        self.fresh = dict(list(self.results.items())[len(self.targets) :])
+        varying = find_varying(region, self.tiled.values())
+        self.emitter = RegionEmitter(allocator, FusionPlan(region), varying, accumulators)
 
-    inputs = [*region.arguments, *program.constants]
-    for position, value in enumerate(inputs):
-        elements.bind([value], [parameter_buffer(position, value, value in batched)])
-        if value.shape and value in batched:
-            with asm.scope():
-                elements.stored[value] = loops.copy(value, loops.allocate(value))
-    with emitter.emit_region(region, {value for value in batched if value.shape}):
-        for position, result in enumerate(region.results, len(inputs)):
-            loops.copy(result, parameter_buffer(position, result, True))
+    def _at_lane(self, place: int, lane: Reg) -> Buffer:
+        """One lane of a tiled array."""
+        value, width = (self.tiled | self.fresh)[place], self.allocator.width
+        lane = lane.bitcast(UINT64)
+        offset = (lane / width * (value.size * width) + lane % width) * value.dtype.itemsize
+        pointer = self.asm.assign(f"getelementptr i8, ptr %p{place}, {offset}")
+        return Buffer(self.asm, pointer, value.shape, value.dtype, False, width)
 
+    def _from_lane(self, lane: Reg) -> dict[int, Buffer]:
+        """Each tiled array, at the lanes from this one on."""
+        return {
+            place: dataclasses.replace(self._at_lane(place, lane), varying=self.asm.width > 1)
+            for place in self.tiled | self.fresh
+        }
 
-def finish_module(program: Program, allocator: Allocator, convention: str = "") -> Module:
-    """Wrap the emitted code in the function `run`, with this calling convention."""
-    pointers = "".join(f", ptr %p{position}" for position in range(program.num_arrays))
-    scalars = "i64 %lanes, i64 %first, i64 %stop"
-    signature = f"{convention} void @run(ptr noalias align 64 %scratch, {scalars}{pointers})"
-    return Module(allocator.asm.function(signature), allocator.scratch_bytes)
+    def _ordered(self, position: Reg) -> Reg:
+        """The lane at this position of `order`. The last one fills the rest of its tile."""
+        order = Buffer(self.asm, "%p1", (MAX_ELEMENTS,), INT32, False, 1)
+        position = position.call("smin", lane_count(self.asm) - 1)
+        return order.load((position.cast("trunc", INT32),)).cast("sext", INT64)
+
+    def emit(self, first: Reg) -> None:
+        if not self.program.signature.packed:
+            self._emit_region(self._from_lane(first))
+        elif self.asm.width == 1:
+            self._emit_region(self._from_lane(self._ordered(first)))
+        else:
+            self._emit_packed(first)
+
+    def _emit_packed(self, first: Reg) -> None:
+        """Lanes that are a whole tile run where they are. Any others are gathered into one."""
+        asm, width, lane = self.asm, self.asm.width, self._ordered(first)
+        is_apart = self.allocator.new((), BOOL, False)
+        is_apart.store((), (lane % width).ne(0))
+
+        def compare(column: Reg) -> None:
+            column = column.cast("sext", INT64)
+            is_apart.store((), is_apart.load() | self._ordered(first + column).ne(lane + column))
+
+        asm.for_range(width, 1, compare)
+        apart, homes = is_apart.load(), self._from_lane(lane)
+        staging = {x: self.allocator.in_scratch(homes[x].shape, homes[x].dtype) for x in homes}
+
+        def move(places: Iterable[int], inwards: bool) -> None:
+            def one_lane(column: Reg) -> None:
+                lane = self._ordered(first + column.cast("sext", INT64))
+                for place in places:
+                    ends = self._at_lane(place, lane), staging[place].lane(column)
+                    self._copy(*(ends if inwards else ends[::-1]))
+
+            with asm.if_any(apart):
+                asm.for_range(width, 1, one_lane)
+
+        def chosen(staged: Buffer, home: Buffer) -> Buffer:
+            pointer = asm.assign(f"select {apart}, ptr {staged.pointer}, ptr {home.pointer}")
+            return dataclasses.replace(home, pointer=pointer)
+
+        move(self.tiled, inwards=True)
+        self._emit_region({place: chosen(staging[place], homes[place]) for place in homes})
+        move(self.targets | self.fresh, inwards=False)
+
+    def _copy(self, source: Buffer, target: Buffer) -> None:
+        self.emitter.elements.nest(source.shape, 8, lambda i: target.store(i, source.load(i)))
+
+    def _emit_region(self, buffers: dict[int, Buffer]) -> None:
+        asm, emitter, owned = self.asm, self.emitter, set[Value]()
+        loops, elements = emitter.loops, emitter.elements
+        for place, value in self.inputs.items():
+            shared = Buffer(asm, f"%p{place}", value.shape, value.dtype, False, 1)
+            elements.bind([value], [buffers.get(place, shared)])
+            # A small array is copied, so that it can live in registers. A large one stays in place.
+            if value.shape and place in self.tiled and is_small(value.shape):
+                with asm.scope():
+                    elements.stored[value] = loops.copy(value, loops.allocate(value))
+                owned.add(value)
+            elif value.shape and place in self.targets:
+                owned.add(value)
+        with emitter.emit_region(self.program.region, owned):
+            for place, result in self.fresh.items():
+                loops.copy(result, buffers[place])
+            emitter.assign(list(self.targets.values()), [buffers[x] for x in self.targets])
 
 
 @functools.cache

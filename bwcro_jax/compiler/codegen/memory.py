@@ -40,6 +40,10 @@ def ravel_index(asm: Assembler, index: Index, shape: Shape, dtype: DType = INT32
     return _no_wrap("add", total, total.like(constant)) if constant else total
 
 
+def is_small(shape: Shape) -> bool:
+    return math.prod(shape) <= _SMALL_ELEMENTS
+
+
 def _is_varying(position: int | Reg) -> TypeGuard[Reg]:
     return isinstance(position, Reg) and position.varying
 
@@ -58,7 +62,7 @@ class Buffer:
     shape: Shape
     dtype: DType
     varying: bool
-    stride: int | Reg
+    stride: int
     bool_as_byte: bool = True  # the lanes of an i1 vector cannot be addressed
 
     @property
@@ -71,14 +75,20 @@ class Buffer:
         large = math.prod(self.shape) > _MAX_IN_REGISTERS
         return self.asm.avx512 and self.varying and large and self.dtype.itemsize >= 4
 
+    def lane(self, column: Reg) -> "Buffer":
+        """One lane of a varying array."""
+        element = scalar_type(self._storage_dtype)
+        pointer = self.asm.assign(f"getelementptr {element}, ptr {self.pointer}, {column}")
+        return dataclasses.replace(self, pointer=pointer, varying=False)
+
     def _address(self, offset: int | Reg) -> str:
         asm, scalar = self.asm, scalar_type(self._storage_dtype)
         if isinstance(offset, int) and not offset:
             return f"ptr {self.pointer}"
         offset = asm.const(offset, INT64) if isinstance(offset, int) else offset
-        if not offset.varying or isinstance(self.stride, Reg):
+        if not offset.varying:
             offset = offset.cast("sext", INT64)
-        if isinstance(self.stride, Reg) or self.stride != 1:
+        if self.stride != 1:
             offset = _no_wrap("mul", offset, offset.like(self.stride))
         if offset.varying and self.varying:
             lanes = ", ".join(f"{scalar_type(offset.dtype)} {lane}" for lane in range(asm.width))
@@ -204,13 +214,14 @@ def _first_lane(offset: Reg) -> tuple[Reg, Reg]:
 class Allocator:
     """Allocates buffers on the stack, or in scratch memory of `scratch_bytes` bytes.
 
-    On a GPU, the scratch memory of all `threads` is interleaved, and `thread` is this one's index.
+    A tile has `width` lanes. On a GPU those are threads, whose scratch memory is tiled as the
+    arguments are, and `thread` is this one's index among all `threads`.
     """
 
     def __init__(
-        self, asm: Assembler, thread: Reg | None = None, threads: Reg | None = None
+        self, asm: Assembler, width: int, thread: Reg | None = None, threads: Reg | None = None
     ) -> None:
-        self.asm, self._thread, self._threads = asm, thread, threads
+        self.asm, self.width, self._thread, self._threads = asm, width, thread, threads
         self.scratch_bytes = self._stack_bytes = 0
         self._allocations: dict[str, tuple[int, int, int]] = {}
         self._free: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
@@ -219,8 +230,7 @@ class Allocator:
         asm, varying = self.asm, varying and self.asm.width > 1
         stride = asm.width if varying else 1
         size = math.prod(shape) * stride * dtype.itemsize
-        fits = math.prod(shape) <= _SMALL_ELEMENTS and self._stack_bytes + size <= _STACK_BYTES
-        if not shape or fits:
+        if not shape or (is_small(shape) and self._stack_bytes + size <= _STACK_BYTES):
             self._stack_bytes += size if shape else 0
             element = asm.type(_BYTE if shape and dtype == BOOL else dtype, varying)
             kind, name = f"[{math.prod(shape)} x {element}]" if shape else element, asm.name()
@@ -228,6 +238,11 @@ class Allocator:
             asm.prologue.append(f"{name} = alloca {kind}, align {min(_ALIGNMENT, 8 * stride)}")
             asm.prologue.append(f"store {kind} zeroinitializer, ptr {name}, align 1")
             return Buffer(asm, name, shape, dtype, varying, stride, bool_as_byte=bool(shape))
+        return self.in_scratch(shape, dtype, varying)
+
+    def in_scratch(self, shape: Shape, dtype: DType, varying: bool = True) -> Buffer:
+        asm, stride = self.asm, self.asm.width if varying else 1
+        size = math.prod(shape) * stride * dtype.itemsize
         size += -size % _ALIGNMENT
         if free := self._free[size, dtype.itemsize]:
             start = free.pop()
@@ -235,10 +250,12 @@ class Allocator:
             start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + size
         offset = asm.const(start, INT64)
         if self._thread is not None and self._threads is not None:
-            offset = offset * self._threads + self._thread * dtype.itemsize
+            column, stride = self._thread & (self.width - 1), self.width
+            offset = offset * self._threads + (self._thread - column) * size
+            offset += column * dtype.itemsize
         name = asm.assign(f"getelementptr inbounds i8, ptr %scratch, {offset}")
         self._allocations[name] = (start, size, dtype.itemsize)
-        return Buffer(asm, name, shape, dtype, varying, self._threads or stride)
+        return Buffer(asm, name, shape, dtype, varying, stride)
 
     def release(self, buffer: Buffer) -> None:
         """Free a buffer. The next one of its size reuses its memory, which is still in cache."""

@@ -103,6 +103,15 @@ class RegionEmitter:
             return self.elements.buffer(old)
         return self.loops.copy(old, self.loops.allocate(new))
 
+    def assign(
+        self,
+        values: Sequence[Value],
+        targets: Sequence[Buffer],
+        lanes: _ActiveLanes = _ActiveLanes(),
+    ) -> None:
+        """Put the values in the targets, which some of them may be in already, or read."""
+        self._parallel_copy(self._moves(values, targets), lanes)
+
     def _moves(self, values: Sequence[Value], targets: Sequence[Buffer]) -> list[_Move]:
         """The values that are not yet in their targets."""
         pairs = zip(values, targets, strict=True)
@@ -148,7 +157,7 @@ class RegionEmitter:
             skippable = has_work or not chosen.varying
             guard = self.asm.if_any(test) if skippable else contextlib.nullcontext()
             with guard, self.emit_region(branch, donated, inner):
-                self._parallel_copy(self._moves(branch.results, targets), inner)
+                self.assign(branch.results, targets, inner)
         self.elements.bind(op.outputs, targets)
 
     def _emit_while(self, op: Op, dying: set[Value], lanes: _ActiveLanes) -> None:
@@ -168,7 +177,7 @@ class RegionEmitter:
             inner = lanes.narrow(active, carries)
             self.elements.bind(body.arguments, carries)
             with self.emit_region(body, {x for x in body.arguments if x.shape}, inner):
-                self._parallel_copy(self._moves(body.results, carries), inner)
+                self.assign(body.results, carries, inner)
 
         self.asm.while_any(emit_test, emit_body)
         self.elements.bind(op.outputs, carries)

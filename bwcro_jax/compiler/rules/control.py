@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 from bwcro_jax.compiler.graph import Graph
 from bwcro_jax.compiler.ir import BOOL, INT32, MAX_ELEMENTS, Value
@@ -24,6 +24,14 @@ def _hijax_primitive(ctx: RuleContext) -> list[Value]:
     """A `jax.experimental.hijax` primitive, such as `searchsorted`, defines its own expansion."""
     prim = ctx.params["_prim"]
     return ctx.lower_fun(lambda *flat: prim.expand(*jax.tree.unflatten(prim.in_tree, flat)))
+
+
+@rule("native_vmap")
+def _inner_vmap(ctx: RuleContext) -> list[Value]:
+    """Within one lane, the lanes of another `bw.vmap` are an axis like any other."""
+    axes = tuple(0 if own else None for own in ctx.params["mapped"])
+    one_lane = jaxpr_as_fun(ctx.params["jaxpr"])
+    return ctx.lower_fun(jax.vmap(one_lane, axes, axis_size=ctx.params["lanes"]))
 
 
 @rule("platform_index")

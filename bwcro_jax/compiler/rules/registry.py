@@ -7,19 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from bwcro_jax.compiler.graph import Graph
 from bwcro_jax.compiler.ir import MAX_ELEMENTS, UINT64, DType, Region, Shape, Unsupported, Value
+from bwcro_jax.compiler.rewriting import is_key
 
 _DTYPES = {np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()}
-
-
-def is_key(array: object) -> bool:
-    return jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
 
 
 def dtype_of(aval: Any) -> DType:

@@ -1,10 +1,12 @@
 """A sweep's two programs, for one trial: start it, and advance it by a chunk of steps.
 
-They take the same steps as `rollout`, but keep totals in place of every step, and report when the
-steps that follow can be skipped.
+They take the same steps as `rollout`, but keep totals in place of every step, and skip the steps that
+a trial has committed to.
 """
 
-from typing import NamedTuple
+import enum
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.engine.trial import calls, streams
-from bwcro_jax.engine.trial.calls import depends_on
+from bwcro_jax.engine.trial.calls import Constant, depends_on
 from bwcro_jax.engine.trial.setting import Setting
 from bwcro_jax.engine.trial.step import (
     Outcome,
@@ -23,12 +25,24 @@ from bwcro_jax.engine.trial.step import (
     observe,
     play_round,
 )
+from bwcro_jax.limits import MAX_HORIZON
 
 Quantities = dict[str, Array]
 
 # Rewards are drawn, and sums compensated, once a block. Results depend on it in their last bits.
 BLOCK = 32
-_LONG_QUEUE = 256
+
+
+def _review_steps() -> Iterator[int]:
+    step = BLOCK
+    while step < 2 * MAX_HORIZON:
+        yield step
+        step += max(min(step, 4 * BLOCK), step // 4 // BLOCK * BLOCK)
+
+
+# The steps after which a trial may begin or end a skip. They depend on t alone, so that its sums are
+# rounded alike in every batch.
+REVIEW_STEPS = np.fromiter(_review_steps(), np.int32)
 
 
 class Accumulators(NamedTuple):
@@ -89,6 +103,11 @@ class Accumulators(NamedTuple):
         return self._replace(sums=sums, residuals=residuals, recent=zeros)
 
     @property
+    def settled(self) -> Quantities:
+        """The totals that have curves, at the end of a block."""
+        return self.sums | {"labels": self.counts["labels"]}
+
+    @property
     def totals(self) -> Quantities:
         """The totals that have curves."""
         floats = {
@@ -135,82 +154,119 @@ def commitment(setting: Setting, trial: Trial, t: Array) -> Commitment | None:
     return Commitment(until, decision.action, *mean_and_gap(means, decision.action))
 
 
+class Skip(NamedTuple):
+    """The steps after `since`, up to `until`, on each of which the totals grow by `rates`."""
+
+    since: Array
+    until: Array
+    rates: Quantities
+
+    @classmethod
+    def none(cls) -> "Skip":
+        return cls(jnp.int32(0), jnp.int32(0), dict.fromkeys(("gap", "mean"), jnp.zeros(())))
+
+    def added_to(self, totals: Mapping[str, Any], t: Any) -> dict[str, Any]:
+        """The totals at step `t`, in their own precision, given those at `since`."""
+        return dict(totals) | {
+            name: totals[name] + (t - self.since).astype(totals[name].dtype) * rate
+            for name, rate in self.rates.items()
+        }
+
+
+class Fault(enum.IntEnum):
+    """What has gone wrong in a trial, from the first to report to the last."""
+
+    QUEUE_FULL = 0
+    NAN_STATE = 1
+    NO_SUCH_ARM = 2
+    NO_SUCH_SOURCE = 3
+    NONE = 4
+
+
+class CurveValues(NamedTuple):
+    """The totals, and any scalar metrics that have curves."""
+
+    totals: Quantities
+    metrics: Quantities
+
+
 class Carry(NamedTuple):
-    """A trial in progress. `steps` is kept only where a round may not count as one."""
+    """A trial in progress.
+
+    Attributes:
+        steps: kept only where a round may not count as one.
+        points: `[BLOCK]` values, at the curve points of the last chunk that stepped it.
+        skip: what follows that chunk. The accumulators' floats do not include it yet.
+    """
+
+    trial: Trial
+    accumulators: Accumulators
+    steps: Array | None
+    points: CurveValues
+    skip: Skip
+    fault: Array
+
+
+class Chunk(NamedTuple):
+    carry: Carry
+    metrics: Quantities
+    can_skip: Constant
+
+
+def start(setting: Setting, key: Array) -> Carry:
+    trial, accumulators = init_trial(setting, key), Accumulators.empty(setting)
+    values = _curve_values(setting, trial, accumulators)
+    points = jax.tree.map(lambda x: jnp.zeros(BLOCK, x.dtype), values)
+    steps = None if trial.events is None else jnp.int32(0)
+    return Carry(trial, accumulators, steps, points, Skip.none(), jnp.int32(Fault.NONE))
+
+
+def chunk_plan(done: int, until: int, curve_points: np.ndarray) -> np.ndarray:
+    """The argument of `advance`: the steps `done`, the step to stop at, and the curve points.
+
+    `done` is a multiple of BLOCK, and so is `until` unless it is T. It has up to BLOCK points.
+    """
+    plan = np.full(BLOCK + 3, np.iinfo(np.int32).max, np.int32)
+    plan[: 2 + len(curve_points)] = (done, until, *curve_points)
+    return plan
+
+
+def _curve_values(setting: Setting, trial: Trial, accumulators: Accumulators) -> CurveValues:
+    keeps = "metric_curves" in setting.config.keep
+    metrics = calls.metrics(setting.policy, trial.state) if keeps else {}
+    return CurveValues(accumulators.totals, {name: x for name, x in metrics.items() if not x.ndim})
+
+
+class _Stepping(NamedTuple):
+    """The part of a `Carry` that a step changes."""
 
     trial: Trial
     accumulators: Accumulators
     steps: Array | None
 
 
-class CurveValues(NamedTuple):
-    """The totals, and any scalar metrics that have curves, at each curve point of a chunk."""
-
-    totals: Quantities
-    metrics: Quantities
-
-
-class Chunk(NamedTuple):
-    carry: Carry
-    at_curve_points: CurveValues
-    metrics: Quantities
-    commitment: Commitment | None
-
-
-def start(setting: Setting, key: Array) -> Carry:
-    trial = init_trial(setting, key)
-    return Carry(trial, Accumulators.empty(setting), None if trial.events is None else jnp.int32(0))
-
-
-def points_per_chunk(setting: Setting) -> int:
-    """The curve points that one chunk can record, which is at least those of one block.
-
-    Each chunk copies the queue in and out, so a long one is worth fewer, longer chunks.
-    """
-    return 4 * BLOCK if setting.config.span >= _LONG_QUEUE else BLOCK
-
-
-def chunk_plan(setting: Setting, done: int, until: int, curve_points: np.ndarray) -> np.ndarray:
-    """The argument of `advance`: the steps `done`, the step to stop at, and the curve points.
-
-    `done` is a multiple of BLOCK, and so is `until` unless it is T.
-    """
-    plan = np.full(points_per_chunk(setting) + 3, np.iinfo(np.int32).max, np.int32)
-    plan[: 2 + len(curve_points)] = (done, until, *curve_points)
-    return plan
-
-
-def _metrics(setting: Setting, carry: Carry) -> Quantities:
-    return calls.metrics(setting.policy, carry.trial.state)
-
-
-def _curve_values(setting: Setting, carry: Carry) -> CurveValues:
-    metrics = _metrics(setting, carry) if "metric_curves" in setting.config.keep else {}
-    return CurveValues(
-        carry.accumulators.totals, {name: x for name, x in metrics.items() if not x.ndim}
-    )
-
-
-def _run_until(setting: Setting, carry: Carry, done: Array, stop: Array, noise: Array) -> Carry:
+def _run_until(
+    setting: Setting, carry: _Stepping, done: Array, stop: Array, noise: Array
+) -> _Stepping:
     """After step `stop`, which is in the block that `noise` was drawn for."""
 
-    def one_round(before: Array, carry: Carry) -> Carry:
+    def one_round(before: Array, carry: _Stepping) -> _Stepping:
         drawn = noise[(before & (BLOCK - 1)).astype(jnp.uint32)]
         trial, outcome = play_round(setting, carry.trial, before + 1, drawn)
         if carry.steps is None:
-            return Carry(trial, carry.accumulators.add(setting, outcome), None)
+            return _Stepping(trial, carry.accumulators.add(setting, outcome), None)
         accumulators = lax.cond(
             outcome.counted,
             lambda: carry.accumulators.add(setting, outcome),
             lambda: carry.accumulators,
         )
-        return Carry(trial, accumulators, before + outcome.counted.astype(jnp.int32))
+        return _Stepping(trial, accumulators, before + outcome.counted.astype(jnp.int32))
 
-    def unfinished(carry: Carry) -> Array:
+    def unfinished(carry: _Stepping) -> Array:
         assert carry.steps is not None
         return (carry.steps < stop) & ~jnp.asarray(setting.env.exhausted(carry.trial.instance))
 
-    def next_round(carry: Carry) -> Carry:
+    def next_round(carry: _Stepping) -> _Stepping:
         assert carry.steps is not None
         return one_round(carry.steps, carry)
 
@@ -220,10 +276,12 @@ def _run_until(setting: Setting, carry: Carry, done: Array, stop: Array, noise: 
 
 
 # The steps done, the number of curve points recorded, their values, and the trial.
-_Loop = tuple[Array, Array, CurveValues, Carry]
+_Loop = tuple[Array, Array, CurveValues, _Stepping]
 
 
-def advance(setting: Setting, carry: Carry, plan: Array, can_skip: bool) -> Chunk:
+def _run_blocks(
+    setting: Setting, carry: _Stepping, points: CurveValues, plan: Array
+) -> tuple[CurveValues, _Stepping]:
     until, curve_points = plan[1], plan[2:]
 
     def block(loop: _Loop) -> _Loop:
@@ -231,30 +289,71 @@ def advance(setting: Setting, carry: Carry, plan: Array, can_skip: bool) -> Chun
         noise = streams.block_noise(loop[3].trial.key, loop[0], BLOCK)
 
         def to_next_point(loop: _Loop) -> _Loop:
-            done, slot, rows, carry = loop
-            carry = _run_until(setting, carry, done, jnp.minimum(curve_points[slot], end), noise)
+            done, slot, points, carry = loop
+            stop, reached = jnp.minimum(curve_points[slot], end), curve_points[slot] <= end
+            carry = _run_until(setting, carry, done, stop, noise)
 
             def record() -> CurveValues:
-                return jax.tree.map(
-                    lambda r, x: r.at[slot].set(x), rows, _curve_values(setting, carry)
-                )
+                values = _curve_values(setting, carry.trial, carry.accumulators)
+                return jax.tree.map(lambda row, x: row.at[slot].set(x), points, values)
 
-            reached = curve_points[slot] <= end
-            rows = lax.cond(reached, record, lambda: rows)
-            return (
-                jnp.minimum(curve_points[slot], end),
-                slot + reached.astype(slot.dtype),
-                rows,
-                carry,
-            )
+            recorded = lax.cond(reached, record, lambda: points)
+            return stop, slot + reached.astype(slot.dtype), recorded, carry
 
-        done, slot, rows, carry = lax.while_loop(lambda loop: loop[0] < end, to_next_point, loop)
-        return done, slot, rows, carry._replace(accumulators=carry.accumulators.compensated())
+        done, slot, points, carry = lax.while_loop(lambda loop: loop[0] < end, to_next_point, loop)
+        return done, slot, points, carry._replace(accumulators=carry.accumulators.compensated())
 
-    room = points_per_chunk(setting)
-    rows = jax.tree.map(lambda x: jnp.zeros(room, x.dtype), _curve_values(setting, carry))
-    first = (plan[0], jnp.uint32(0), rows, carry)
-    _, _, rows, carry = lax.while_loop(lambda loop: loop[0] < until, block, first)
-    upcoming = jnp.minimum(until + 1, setting.horizon)
-    committed = commitment(setting, carry.trial, upcoming) if can_skip else None
-    return Chunk(carry, rows, _metrics(setting, carry), committed)
+    first = (plan[0], jnp.uint32(0), points, carry)
+    return lax.while_loop(lambda loop: loop[0] < until, block, first)[2:]
+
+
+def _begin_skip(
+    setting: Setting, accumulators: Accumulators, committed: Commitment, done: Array
+) -> tuple[Accumulators, Skip]:
+    """If `done` is a review step, skip to the last one that the commitment covers, or to T."""
+    covered = jnp.max(jnp.where(committed.until >= REVIEW_STEPS, REVIEW_STEPS, 0))
+    until = jnp.where(committed.until >= setting.horizon, setting.horizon, covered)
+    skips = jnp.any(done == REVIEW_STEPS) & (until > done)
+    begun = Skip(done, until, {"gap": committed.gap, "mean": committed.mean})
+    skip, last = jax.tree.map(
+        lambda new, old: jnp.where(skips, new, old),
+        (begun, {"action": committed.action, "gap": committed.gap}),
+        (Skip.none(), accumulators.last),
+    )
+    counts = dict(accumulators.counts)
+    if "pulls_by_arm" in counts:
+        arm = committed.action.astype(jnp.uint32)
+        counts["pulls_by_arm"] = counts["pulls_by_arm"].at[arm].add(skip.until - skip.since)
+    return accumulators._replace(counts=counts, last=last), skip
+
+
+def _fault(setting: Setting, trial: Trial, accumulators: Accumulators, skip: Skip) -> Array:
+    sums, slots = accumulators.sums, setting.config.order_slots
+    found = {
+        Fault.QUEUE_FULL: slots > 0 and accumulators.counts["labels"] > slots,
+        Fault.NAN_STATE: trial.has_nan,
+        Fault.NO_SUCH_ARM: jnp.isnan(sums["gap"]) | jnp.isnan(skip.rates["gap"]),
+        Fault.NO_SUCH_SOURCE: "fee" in sums and jnp.isnan(sums["fee"]),
+    }
+    fault = jnp.int32(Fault.NONE)
+    for kind, holds in reversed(found.items()):
+        fault = jnp.where(holds, np.int32(kind), fault)
+    return fault
+
+
+def advance(setting: Setting, carry: Carry, plan: Array, may_skip: bool) -> Chunk:
+    """Run a trial that has just been stepped, or skipped, up to the plan's start."""
+    trial, accumulators, steps, points, skip, _ = carry
+    recent = skip.added_to(accumulators.recent, skip.until)
+    stepping = _Stepping(trial, accumulators._replace(recent=recent).compensated(), steps)
+    points, (trial, accumulators, steps) = _run_blocks(setting, stepping, points, plan)
+    upcoming, skip = jnp.minimum(plan[1] + 1, setting.horizon), Skip.none()
+    if committed := may_skip and commitment(setting, trial, upcoming):
+        accumulators, skip = _begin_skip(setting, accumulators, committed, plan[1])
+    fault, metrics = (
+        _fault(setting, trial, accumulators, skip),
+        calls.metrics(setting.policy, trial.state),
+    )
+    return Chunk(
+        Carry(trial, accumulators, steps, points, skip, fault), metrics, Constant(bool(committed))
+    )

@@ -9,24 +9,20 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bwcro_jax.engine.batch.kernels import Engine, PerLane
+from bwcro_jax.compiler.tiles import Engine
+from bwcro_jax.engine.batch.kernels import PerLane
 from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.trial import streams
-from bwcro_jax.engine.trial.setting import Setting
+from bwcro_jax.engine.trial.setting import Setting, portable_numerics
 
 Precision = Literal["float32", "float64"]
 
 
 @contextlib.contextmanager
 def numerics(precision: Precision) -> Iterator[None]:
-    """Set JAX's float width, full-precision dots (a GPU defaults to TF32), and the way that a key
-    gives its draws, for this thread."""
-    with (
-        jax.enable_x64(precision == "float64"),
-        jax.default_matmul_precision("highest"),
-        jax.threefry_partitionable(True),
-    ):
+    """Set JAX's float width, and `portable_numerics`, for this thread."""
+    with jax.enable_x64(precision == "float64"), portable_numerics():
         yield
 
 
@@ -52,9 +48,11 @@ class Job:
 
     `curve_points` are the steps at which curves are recorded. Every scalar of `setting` but the
     horizon is `PerLane`, with one value per cell, so a grid runs the same program as a single cell.
+    `costs` has each cell's cost in float64.
     """
 
     setting: Setting
+    costs: np.ndarray
     seed: int
     trials: range
     curve_points: np.ndarray
@@ -65,21 +63,33 @@ class Job:
 
     @property
     def cells(self) -> int:
-        return len(self.setting.cost.array)
+        return len(self.costs)
 
     @property
     def lanes(self) -> int:
         return self.cells * len(self.trials)
 
-    def keys(self, lanes: np.ndarray) -> np.ndarray:
-        return streams.trial_keys(self.seed, self.trials.start + lanes % len(self.trials))
+    @property
+    def keys(self) -> PerLane:
+        trials = np.tile(np.arange(self.trials.start, self.trials.stop), self.cells)
+        return PerLane(streams.trial_keys(self.seed, trials).T)
 
-    def setting_of(self, lanes: np.ndarray) -> Setting:
-        cells = lanes // len(self.trials)
+    @property
+    def setting_of_lanes(self) -> Setting:
         return jax.tree.map(
-            lambda leaf: PerLane(leaf.array[cells]) if isinstance(leaf, PerLane) else leaf,
+            lambda x: PerLane(x.array.repeat(len(self.trials))) if isinstance(x, PerLane) else x,
             self.setting,
         )
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """At the start of a cache line, so that all jobs on a CPU share it: JAX would copy any other."""
+    if not array.ctypes.data % 64:
+        return array
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    copy = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def stack_cells(cells: Sequence[Setting], precision: Precision) -> Setting:
@@ -87,7 +97,7 @@ def stack_cells(cells: Sequence[Setting], precision: Precision) -> Setting:
 
     def stack(*leaves: ArrayLike) -> np.ndarray | PerLane:
         first = cast(leaves[0], precision)
-        return first if first.ndim else PerLane(np.array(leaves, first.dtype))
+        return aligned(first) if first.ndim else PerLane(np.array(leaves, first.dtype))
 
     stacked: Setting = jax.tree.map(
         stack, *(cell._replace(cost=float(cell.cost)) for cell in cells)

@@ -3,18 +3,17 @@
 import dataclasses
 import functools
 import math
-import warnings
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from bwcro_jax import compiler
 from bwcro_jax.compiler.fingerprint import Fingerprint
+from bwcro_jax.compiler.tiles import Device, Engine, no_native_rule
+from bwcro_jax.compiler.trust import is_trusted
 from bwcro_jax.engine.batch import chunks, sizing
 from bwcro_jax.engine.batch.job import Precision, cast_setting, numerics
 from bwcro_jax.engine.batch.kernels import (
-    Engine,
     Kernel,
     PerLane,
     Traced,
@@ -22,7 +21,6 @@ from bwcro_jax.engine.batch.kernels import (
     per_lane,
     signature,
 )
-from bwcro_jax.engine.batch.sizing import Device
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.trial.contract import check_one_step
 from bwcro_jax.engine.trial.setting import Setting
@@ -39,36 +37,28 @@ def with_order_slots(setting: Setting, most: int = _FIRST_ORDER_SLOTS) -> Settin
     return setting._replace(config=dataclasses.replace(setting.config, order_slots=slots))
 
 
-class Kernels(NamedTuple):
-    """`start(setting, keys)` and `advance(setting, carry, chunk_plan)`, compiled."""
-
-    start: Kernel[chunks.Carry]
-    advance: Kernel[chunks.Chunk]
-    engine: str
-    width: int
-    can_skip: bool
-
-
 class Programs:
     """The traced programs of all settings in one scope that have one shape."""
 
     def __init__(self, scope: Scope, like: Setting) -> None:
-        self.start = Traced(scope, chunks.start, like, PerLane(np.zeros((2, 1), np.uint32)))
-        arguments = like, per_lane(self.start.shapes), chunks.chunk_plan(like, 0, 0, np.zeros(0))
+        self.start = Traced(scope, chunks.start, like, PerLane(np.zeros((1, 2), np.uint32)))
+        arguments = like, per_lane(self.start.shapes), chunks.chunk_plan(0, 0, np.zeros(0))
 
-        def advance(can_skip: bool) -> Traced[chunks.Chunk]:
-            function = functools.partial(chunks.advance, can_skip=can_skip)
+        def advance(may_skip: bool) -> Traced[chunks.Chunk]:
+            function = functools.partial(chunks.advance, may_skip=may_skip)
             return Traced(scope, function, *arguments, updates=1)
 
-        self.advance = advance(can_skip=True)
+        self.advance = advance(may_skip=True)
         # Effects, such as printing, must happen on the real steps of real trials, and on no others.
-        self.has_effects = bool(self.start.jaxpr.effects or self.advance.jaxpr.effects)
+        self.has_effects = any(x.entry.jaxpr.effects for x in (self.start, self.advance))
         if self.has_effects:
-            self.advance = advance(can_skip=False)
+            self.advance = advance(may_skip=False)
+        self.can_skip = self.advance.shapes.can_skip.value
+        self.advance.signature = self.advance.signature._replace(packed=self.can_skip)
 
     @property
     def fingerprint(self) -> Fingerprint:
-        start, advance = self.start.fingerprint, self.advance.fingerprint
+        start, advance = self.start.entry.fingerprint, self.advance.entry.fingerprint
         return Fingerprint(start.digest + advance.digest, start.complete and advance.complete)
 
     @property
@@ -78,24 +68,21 @@ class Programs:
         return next((x for x in programs if isinstance(x, compiler.Unsupported)), None)
 
     def engine_on(self, device: Device, asked: Engine) -> str:
-        """No GPU has passed the differential tests yet, so `auto` keeps the compiler off GPUs."""
         if asked == "auto":
-            return "native" if device.platform == "cpu" and not self.obstacle else "xla"
+            return "native" if not self.obstacle and is_trusted(device) else "xla"
         return asked
 
     def width(self, device: Device, engine: str, lanes: int, size: sizing.Size) -> int:
-        if self.has_effects:
-            return 1
-        if device.platform != "cpu":
-            return 1 if engine == "native" else sizing.accelerator_width(lanes, size.held, device)
-        return sizing.xla_width(size) if engine == "xla" else sizing.native_width(size, lanes)
+        return 1 if self.has_effects else sizing.tile_width(engine, device, size, lanes)
 
-    def kernels(self, device: Device, asked: Engine, lanes: int, size: sizing.Size) -> Kernels:
-        engine = self.engine_on(device, asked)
-        width = self.width(device, engine, lanes, size)
-        start, advance = kernels_within_memory([self.start, self.advance], engine, device, width)
-        can_skip = self.advance.shapes.commitment is not None
-        return Kernels(start, advance, engine, advance.width, can_skip)
+    def kernels(
+        self, device: Device, asked: Engine, lanes: int, size: sizing.Size
+    ) -> tuple[Kernel[chunks.Carry], Kernel[chunks.Chunk], str]:
+        """`start(setting, keys)`, `advance(setting, carry, chunk_plan)`, and their engine."""
+        engine, room = self.engine_on(device, asked), sizing.buffer_lanes(device, size, lanes)
+        width, functions = self.width(device, engine, lanes, size), [self.start, self.advance]
+        start, advance = kernels_within_memory(functions, engine, device, width, room)
+        return start, advance, engine
 
 
 def programs_for(setting: Setting, scope: Scope) -> Programs:
@@ -120,18 +107,6 @@ def obstacle_to_native(
     if obstacle and asked == "native":
         raise no_native_rule(obstacle)
     return str(obstacle) if obstacle else None
-
-
-def no_native_rule(obstacle: object) -> InputError:
-    return InputError(f'engine = "native" has no rule for {obstacle}; use "auto" or "xla"')
-
-
-def warn_of_slow_engine(who: str, obstacle: str) -> None:
-    warnings.warn(
-        f"{who} runs on the xla engine, which is many times slower: the native engine has no rule "
-        f'for {obstacle}. Set engine = "xla" to accept that without a warning',
-        stacklevel=3,
-    )
 
 
 def _bytes(shapes: object) -> int:

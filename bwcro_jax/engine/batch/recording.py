@@ -7,13 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bwcro_jax.engine.batch.job import Job, Precision, numerics, stack_cells
-from bwcro_jax.engine.batch.kernels import Engine, kernels_within_memory, per_lane, traced_once
-from bwcro_jax.engine.batch.program import obstacle_to_native, programs_for, warn_of_slow_engine
+from bwcro_jax.compiler.tiles import Engine, warn_of_slow_engine
+from bwcro_jax.engine.batch.devices import choose_devices
+from bwcro_jax.engine.batch.job import Precision, numerics, stack_cells
+from bwcro_jax.engine.batch.kernels import PerLane, kernels_within_memory, per_lane, traced_once
+from bwcro_jax.engine.batch.program import obstacle_to_native, programs_for
 from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.trial.setting import Setting
 from bwcro_jax.engine.trial.step import Outcome, Trial, step
+from bwcro_jax.engine.trial.streams import trial_keys
 
 _STEPS_PER_CALL = 64
 
@@ -52,24 +55,23 @@ def record(
     scope: Scope,
 ) -> Recording:
     """The steps are on the first axis. An environment that is exhausted gives fewer than T."""
-    stacked, device, blocks = stack_cells([setting], precision), jax.local_devices()[0], []
+    stacked, device, blocks = stack_cells([setting], precision), choose_devices(engine)[0], []
     if obstacle := obstacle_to_native(stacked, precision, engine, scope):
         warn_of_slow_engine("the policy", obstacle)
-    job = Job(stacked, seed, range(trial, trial + 1), np.zeros(0), precision, size, engine, scope)
     with numerics(precision):
         programs = programs_for(stacked, scope)
         chosen = programs.engine_on(device, engine)
         # XLA's rounding depends on the width, so there copies of the trial fill a sweep's batch.
-        width = programs.width(device, chosen, 1, size) if chosen == "xla" else 1
+        width = programs.width(device, chosen, 1, size)
+        width = 1 if chosen == "native" and device.platform == "cpu" else width
         like = stacked, per_lane(programs.start.shapes.trial), np.zeros((), np.int32)
         functions = programs.start, traced_once(scope, _some_steps, *like)
-        start, recorder = kernels_within_memory(functions, chosen, device, width)
-        copies, sizes = np.zeros(start.width, int), {"lanes": start.width, "used": 1}
-        stacked = recorder.resident(job.setting_of(copies))
-        now = start(stacked, job.keys(copies), **sizes).trial
+        start, recorder = kernels_within_memory(functions, chosen, device, width, 1)
+        stacked = recorder.resident(stacked)
+        now = start(stacked, PerLane(trial_keys(seed, np.array([trial])).T), count=1).trial
         for done in range(0, setting.horizon, _STEPS_PER_CALL):
-            now, block = recorder(stacked, now, np.array(done, np.int32), **sizes)
-            blocks.append(jax.tree.map(lambda rows: np.asarray(rows)[..., 0].copy(), block))
+            now, block = recorder(stacked, now, np.array(done, np.int32), count=1)
+            blocks.append(jax.tree.map(lambda x: np.asarray(x)[0, ..., 0].copy(), block))
             if not np.all(blocks[-1].outcomes.counted):
                 break
     whole: Recording = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)

@@ -2,22 +2,17 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import psutil
 
-from bwcro_jax import compiler
+from bwcro_jax.compiler.cpu import HEAVY_BYTES, cpu_width, power_of_two
+from bwcro_jax.compiler.ptx import WARP
+from bwcro_jax.compiler.tiles import Device
 from bwcro_jax.errors import InputError
 
-Device = Any  # JAX has no public type for one
-
-# Two vectors at once hide the latency of a step, as long as their states stay in the cache.
-_LIGHT_BYTES = 2**9
-_HEAVY_BYTES = 2**12  # a step takes so long that it pays to compile for fewer trials
-_MAX_VECTOR_BYTES = 2**28
 _XLA_TILE_BYTES, _XLA_WIDEST = 2**19, 512
 _CPU_BATCH_BYTES, _MAX_CPU_LANES = 2**26, 8192
 _MAX_HEAVY_LANES = 1024  # more would only spread a trial's arrays over more pages
@@ -36,36 +31,40 @@ class Size(NamedTuple):
     held: int
 
 
-def _power_of_two(at_most: float, low: int, high: int) -> int:
-    return min(max(1 << int(math.log2(max(at_most, 1))), low), high)
+_CURVE_SIZE = Size(1024, 1024)
 
 
-def native_width(size: Size, lanes: int) -> int:
-    """The lanes of one pass through the machine code. No result depends on it."""
-    vectors = 2 if size.step <= _LIGHT_BYTES else 1
-    width = vectors * compiler.host().vector_bytes // 4
-    if size.step > _HEAVY_BYTES:
-        width = min(width, 1 << (lanes - 1).bit_length())
-    return _power_of_two(_MAX_VECTOR_BYTES / size.held, 1, width)
+def _rounded_up(lanes: int, least: int, base: int) -> int:
+    """So that similar jobs share a program."""
+    while least < lanes:
+        least *= base
+    return least
 
 
-def xla_width(size: Size) -> int:
-    """The same for any number of trials, so that a trial always meets the same machine code."""
-    return min(
-        _power_of_two(_XLA_TILE_BYTES / size.step, 16, _XLA_WIDEST), _cpu_capacity(size.held)
-    )
+def tile_width(engine: str, device: Device, size: Size, lanes: int) -> int:
+    """On `xla` a trial's rounding depends on it, so on a CPU it is the same for any `lanes`."""
+    if engine == "native":
+        return cpu_width(size.step, size.held, lanes) if device.platform == "cpu" else WARP
+    if device.platform == "cpu":
+        widest = power_of_two(_XLA_TILE_BYTES / size.step, 16, _XLA_WIDEST)
+        return min(widest, _cpu_capacity(size.held))
+    return min(_rounded_up(lanes, 1024, 4), max(capacity_on(device, size.held), lanes))
 
 
-def accelerator_width(lanes: int, lane_bytes: int, device: Device) -> int:
-    """All lanes at once, rounded up to a power of 4 so that similar sweeps share a program."""
-    rounded = 4 ** math.ceil(math.log(max(lanes, 1024), 4))
-    return min(rounded, max(capacity_on(device, lane_bytes), lanes))
+def buffer_lanes(device: Device, size: Size, lanes: int) -> int:
+    """The room in a job's buffers. On a CPU that is one size, and unused pages cost nothing."""
+    return _rounded_up(lanes, min(capacity_on(device, size.held), _MAX_CPU_LANES), 2)
+
+
+def curve_batch(engine: str, device: Device, lanes: int) -> tuple[int, int]:
+    """The width and the room of the kernel that reduces curves, whose bits depend on neither."""
+    return tile_width(engine, device, _CURVE_SIZE, lanes), _rounded_up(lanes, 1024, 4)
 
 
 def width_for_scratch(scratch_bytes: int, width: int, device: Device) -> int:
     """The width at which temporaries that take these bytes at `width` are small enough."""
     most = _MAX_CPU_SCRATCH_BYTES if device.platform == "cpu" else _free_bytes(device) / 4
-    return width if scratch_bytes <= most else _power_of_two(width * most / scratch_bytes, 1, width)
+    return width if scratch_bytes <= most else power_of_two(width * most / scratch_bytes, 1, width)
 
 
 def _lack_of_memory(scratch_bytes: int) -> InputError:
@@ -94,12 +93,12 @@ def explaining_lack_of_memory(scratch_bytes: int) -> Iterator[None]:
 
 def fewest_lanes(size: Size) -> int:
     """Below this many, a job takes no less time."""
-    return 8 if size.step > _HEAVY_BYTES else 64
+    return 8 if size.step > HEAVY_BYTES else 64
 
 
 def _cpu_capacity(lane_bytes: int) -> int:
-    most = _MAX_CPU_LANES if lane_bytes <= _HEAVY_BYTES else _MAX_HEAVY_LANES
-    return _power_of_two(_CPU_BATCH_BYTES / lane_bytes, 1, most)
+    most = _MAX_CPU_LANES if lane_bytes <= HEAVY_BYTES else _MAX_HEAVY_LANES
+    return power_of_two(_CPU_BATCH_BYTES / lane_bytes, 1, most)
 
 
 def capacity_on(device: Device, lane_bytes: int) -> int:
@@ -107,7 +106,7 @@ def capacity_on(device: Device, lane_bytes: int) -> int:
     if device.platform == "cpu":
         return _cpu_capacity(lane_bytes)
     on_gpu = _free_bytes(device) / 2 / (_STATE_COPIES * lane_bytes + _RECORD_BYTES)
-    return _power_of_two(min(on_gpu, _GPU_BATCH_BYTES / lane_bytes), 1, _MAX_GPU_LANES)
+    return power_of_two(min(on_gpu, _GPU_BATCH_BYTES / lane_bytes), 1, _MAX_GPU_LANES)
 
 
 @functools.cache  # measured before any batch is on the device, so that all jobs agree

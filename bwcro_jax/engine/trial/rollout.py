@@ -23,6 +23,7 @@ from bwcro_jax.engine.trial.setting import (
     Setting,
     StaticConfig,
     as_arrays,
+    portable_numerics,
     prepare_setting,
 )
 from bwcro_jax.engine.trial.step import Outcome, Trial, init_trial, step
@@ -72,7 +73,7 @@ def rollout(
         times = jnp.arange(1, horizon + 1, dtype=jnp.int32)
         return lax.scan(functools.partial(step, setting), first, times)
 
-    with Scope.of(policy, env).entered(), jax.threefry_partitionable(True):
+    with Scope.of(policy, env).entered(), portable_numerics():
         setting, valid = _traceable_setting(policy, env, cost, horizon, labels, pairing)
         # Outside any `jit`, a new scope would compile each small operation of `init_trial` again.
         last, steps = jax.jit(whole_trial, inline=True)()

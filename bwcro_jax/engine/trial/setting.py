@@ -1,8 +1,9 @@
 """What is simulated: its traced numbers, and the static choices that shape its program."""
 
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -78,6 +79,13 @@ class Setting(NamedTuple):
     def problem(self) -> Problem:
         """What the policy is told."""
         return with_fields(self.env.problem(), labels=self.labels)
+
+
+@contextlib.contextmanager
+def portable_numerics() -> Iterator[None]:
+    """Full-precision dots (a GPU defaults to TF32), and one way for a key to give its draws."""
+    with jax.default_matmul_precision("highest"), jax.threefry_partitionable(True):
+        yield
 
 
 def as_arrays(tree: Tree) -> Tree:

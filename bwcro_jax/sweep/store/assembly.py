@@ -1,8 +1,7 @@
 """Joins shards into the result's Dataset. Their order and their sizes make no difference.
 
-Curves are summed pairwise along one fixed binary tree: trial 0 with 1, 2 with 3, then those pairs,
-and so on. A shard keeps the largest whole subtrees among its trials, and `_MomentTree` joins those
-further. A subtree's *moments* are its sum S, and its sum of squared deviations from its mean, M2.
+A shard keeps the moments of the largest whole subtrees among its trials, in the tree of `moments.py`,
+and `_MomentTree` joins those further.
 """
 
 import collections
@@ -10,15 +9,13 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from bwcro_jax.archive import Json
+from bwcro_jax.moments import merge_moments
 from bwcro_jax.sweep.store.layout import VARIABLES, ResultLayout
-
-_Moments = Sequence[np.ndarray] | np.ndarray  # S, then M2, along the first axis
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Shard:
         curves: `[subtrees, 2, cells, points]` moments for each variable that has a curve.
         engine: the name of the engine that ran it.
         dims: the names of a variable's dimensions after the trial, if it has any.
+        device: the kind of device that ran it, or "" if that was not recorded.
     """
 
     block: int
@@ -40,39 +38,11 @@ class Shard:
     curves: dict[str, np.ndarray]
     engine: str
     dims: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    device: str = ""
 
     @property
     def trials(self) -> slice:
         return slice(self.edges[0], self.edges[-1])
-
-
-def _merge(left: _Moments, right: _Moments, size: int) -> _Moments:
-    """For subtrees of n = `size` trials, M2 = M2_a + M2_b + (S_b − S_a)² / 2n."""
-    squares = right[0] - left[0]
-    squares *= squares
-    squares *= 0.5 / size
-    if size > 1:
-        squares += left[1] + right[1]
-    return left[0] + right[0], squares
-
-
-def subtree_moments(curves: np.ndarray, first_trial: int) -> tuple[list[int], np.ndarray]:
-    """From `[..., trials]`, the subtrees' edges, and their `[subtrees, 2, ...]` moments."""
-    level: _Moments = curves.astype(np.float64, copy=False), np.broadcast_to(0.0, curves.shape)
-    low, high, size = first_trial, first_trial + curves.shape[-1], 1
-    edge, found = high, {}
-    while low < high:
-        skipped = low % 2
-        if skipped:
-            found[low * size] = [moment[..., 0] for moment in level]
-        if high % 2:
-            found[(high - 1) * size] = [moment[..., -1] for moment in level]
-        low, high = (low + 1) // 2, high // 2
-        end = skipped + 2 * (high - low)
-        left, right = ([m[..., skipped + side : end : 2] for m in level] for side in (0, 1))
-        level, size = _merge(left, right, size), 2 * size
-    starts = sorted(found)
-    return [*starts, edge], np.array([found[start] for start in starts])
 
 
 class _MomentTree:
@@ -92,7 +62,7 @@ class _MomentTree:
             if not held.any():
                 del self._unpaired[sibling]
             if pairs.any():
-                parent = np.array(_merge(moments[:, pairs], theirs[:, cells[pairs]], size))
+                parent = np.array(merge_moments(moments[:, pairs], theirs[:, cells[pairs]], size))
                 self.add(start & ~size, 2 * size, cells[pairs], parent)
             cells, moments = cells[~pairs], moments[:, ~pairs]
         if len(cells):
@@ -208,6 +178,11 @@ class ResultBuilder:
             used[self.layout.blocks[shard.block].policy].add(shard.engine)
         return {policy: " and ".join(sorted(names)) for policy, names in used.items() if names}
 
+    @property
+    def devices(self) -> list[str]:
+        """The kinds of device that ran the shards, from the first stage's on."""
+        return list(dict.fromkeys(shard.device for shard in self._shards if shard.device))
+
     def _arm_names(self, arms: int) -> xr.Variable:
         """The names of each environment's arms, with "" for an arm that has none."""
         given, envs = self.layout.arm_names, dict.fromkeys(b.env for b in self.layout.blocks)
@@ -242,6 +217,8 @@ class ResultBuilder:
         if layout.arm_names:
             coords["arm_name"] = self._arm_names(sizes["arm"])
         progress = {"engine": json.dumps(self._engines), "finished": self.finished_fraction}
+        if self.devices:
+            progress["device"] = " and ".join(sorted(self.devices))
         results = xr.Dataset(variables, coords, attrs | progress)
         named = {self._extra_dim(dim): names for dim, names in layout.coords.items()}
         return results.assign_coords({dim: named[dim] for dim in named if dim in results.dims})

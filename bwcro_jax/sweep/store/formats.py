@@ -123,7 +123,8 @@ def read_result(path: Path) -> xr.Dataset:
 
 
 def write_shard(folder: Path, shard: Shard, manifest: Manifest) -> None:
-    header = {key: getattr(shard, key) for key in ("block", "edges", "engine", "dims")}
+    header = {key: getattr(shard, key) for key in ("block", "edges", "dims")}
+    header["engine"] = f"{shard.engine} on {shard.device}"  # format 2 has no key for the device
     header |= {"run": manifest.last.run, "values": list(shard.values), "curves": list(shard.curves)}
     name = f"{len(manifest.stages):04}-{shard.block:04}-{shard.cells[0]:07}-{shard.edges[0]:010}"
     arrays = [shard.cells, *shard.values.values(), *shard.curves.values()]
@@ -139,6 +140,7 @@ def _read_stored_shard(path: Path, first: Stage) -> tuple[Shard, str]:
         header, (cells, *arrays) = _SHARD.unpack(file)
     run, rest = header.pop("run"), iter(arrays)
     header |= {key: {name: next(rest) for name in header[key]} for key in ("values", "curves")}
+    header["engine"], _, header["device"] = header["engine"].partition(" on ")
     return Shard(cells=cells, **header), run
 
 
