@@ -2,7 +2,7 @@
 
 Trials are summed pairwise along one fixed binary tree: trial 0 with 1, 2 with 3, then those pairs,
 and so on. A subtree's *moments* are its sum S, and its sum of squared deviations from its mean, M2.
-The device reduces the small subtrees, a task joins its own, and the result joins those of its shards.
+The device reduces the small subtrees, a job joins its own, and the result joins those of all jobs.
 """
 
 from typing import Any

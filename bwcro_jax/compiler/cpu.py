@@ -141,10 +141,10 @@ def load(text: str, processor: Processor | None = None) -> int:
     name = f"run_{hashlib.sha256(repr((text, processor)).encode()).hexdigest()}"
     with kernel.LLVM_LOCK:
         if not _loader().get_function_address(name):
-            with _target_machine(processor) as machine:
-                with kernel.optimize_module(text, machine) as module:
-                    module.get_function("run").name = name
-                    code = machine.emit_object(module)
+            machine = _target_machine(processor)
+            with machine, kernel.optimize_module(text, machine) as module:
+                module.get_function("run").name = name
+                code = machine.emit_object(module)
             _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
             _loader().finalize_object()
         return _loader().get_function_address(name)

@@ -269,8 +269,12 @@ def _transpose(
     return _merged(is_linear, (x if own else x.sum(0) for x, own in pairs), itertools.repeat(None))
 
 
-def _drop_unused(used: list[bool], equation: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
-    """So that `bw.vmap(rollout)(keys).regret`, under `jit`, stores no step of any trial."""
+def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
+    """So that `bw.vmap(rollout)(keys).regret`, under `jit`, stores no step of any trial.
+
+    JAX has no documented hook for this. Its releases pass other arguments before the equation.
+    """
+    equation = rest[-1]
     traced = equation.params["jaxpr"]
     if not any(used):
         return [False] * len(equation.invars), None

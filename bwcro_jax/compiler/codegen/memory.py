@@ -85,10 +85,10 @@ class Buffer:
         asm, scalar = self.asm, scalar_type(self._storage_dtype)
         if isinstance(offset, int) and not offset:
             return f"ptr {self.pointer}"
-        offset = asm.const(offset, INT64) if isinstance(offset, int) else offset
-        if not offset.varying:
-            offset = offset.cast("sext", INT64)
-        if self.stride != 1:
+        if isinstance(offset, int):  # folded here, or LLVM would not keep the array in registers
+            offset = asm.const(offset * self.stride, INT64)
+        else:
+            offset = offset if offset.varying else offset.cast("sext", INT64)
             offset = _no_wrap("mul", offset, offset.like(self.stride))
         if offset.varying and self.varying:
             lanes = ", ".join(f"{scalar_type(offset.dtype)} {lane}" for lane in range(asm.width))

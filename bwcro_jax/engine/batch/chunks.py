@@ -1,7 +1,7 @@
 """A sweep's two programs, for one trial: start it, and advance it by a chunk of steps.
 
-They take the same steps as `rollout`, but keep totals in place of every step, and skip the steps that
-a trial has committed to.
+They take the same steps as `rollout`, but keep totals in place of every step, and skip the steps
+that a trial has committed to.
 """
 
 import enum
@@ -40,8 +40,8 @@ def _review_steps() -> Iterator[int]:
         step += max(min(step, 4 * BLOCK), step // 4 // BLOCK * BLOCK)
 
 
-# The steps after which a trial may begin or end a skip. They depend on t alone, so that its sums are
-# rounded alike in every batch.
+# The steps after which a trial may begin or end a skip. They depend on t alone, so that its sums
+# are rounded alike in every batch.
 REVIEW_STEPS = np.fromiter(_review_steps(), np.int32)
 
 

@@ -1,10 +1,10 @@
 """Reduces a chunk's curve points over trials, on the device and in float64.
 
-Each lane of that kernel takes one curve point of one subtree of trials, in the tree of `moments.py`.
+A lane of that kernel takes one curve point of one subtree of trials, in the tree of `moments.py`.
 """
 
-import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,15 +14,15 @@ from jax import Array, lax
 
 from bwcro_jax.compiler.tiles import Device, from_tiles
 from bwcro_jax.engine.batch import sizing
-from bwcro_jax.engine.batch.chunks import Carry, CurveValues, Quantities, Skip
+from bwcro_jax.engine.batch.chunks import BLOCK, Carry, CurveValues, Quantities, Skip
 from bwcro_jax.engine.batch.job import Job
-from bwcro_jax.engine.batch.kernels import PerLane, traced_once
+from bwcro_jax.engine.batch.kernels import Kernel, PerLane, traced_once
 from bwcro_jax.engine.scope import BUILT_IN
 from bwcro_jax.moments import join_subtrees, merge_moments, subtree_edges
 
 _LEVELS = 8  # a subtree has up to 2⁸ trials, so 100 points send the host 25 bytes for each
 _CURVES = ("regret", "action_regret", "labels", "reward")
-_MAX_LANES = 2**18  # of one call, unless a single point needs more
+_MAX_LANES = 2**18  # whose moments the host holds at once, unless a single point needs more
 
 
 def cumulative_values(totals: Mapping[str, Any], cost: Any) -> dict[str, Any]:
@@ -42,16 +42,15 @@ class _Tiles(NamedTuple):
 
 
 class _Point(NamedTuple):
-    """A curve point's `step` and its `slot` in the chunk, and a subtree's lanes and their cost."""
+    """A curve point's `slot` in the chunk, and a subtree's lanes and their cost."""
 
-    step: Any
     slot: Any
     first: Any
     size: Any
     cost: Any
 
 
-def _values(tiles: _Tiles, point: _Point, lane: Array) -> Array:
+def _values(tiles: _Tiles, point: _Point, step: Array, lane: Array) -> list[Array]:
     """One trial's value on each curve."""
     width = np.uint32(tiles.points.totals["gap"].shape[-1])
     tile, column = lax.div(lane, width), lax.rem(lane, width)
@@ -61,47 +60,52 @@ def _values(tiles: _Tiles, point: _Point, lane: Array) -> Array:
 
     totals, metrics = jax.tree.map(jnp.float64, read(tiles.points, point.slot))
     if (skip := read(tiles.skip)) is not None:
-        is_skipped = (skip.since < point.step) & (point.step <= skip.until)
-        stopped = skip.added_to(jax.tree.map(jnp.float64, read(tiles.stopped)), point.step)
+        is_skipped = (skip.since < step) & (step <= skip.until)
+        stopped = skip.added_to(jax.tree.map(jnp.float64, read(tiles.stopped)), step)
         totals = {name: jnp.where(is_skipped, stopped[name], totals[name]) for name in totals}
     values = cumulative_values(totals, point.cost)
-    return jnp.stack([*(values[name] for name in _CURVES), *metrics.values()])
+    return [*(values[name] for name in _CURVES), *metrics.values()]
 
 
-def _subtree_moments(tiles: _Tiles, largest: Array, point: _Point) -> Array:
+# Each curve's S and M2. As scalars they stay in registers, which an array would not.
+_Moments = list[tuple[Array, Array]]
+
+
+def _subtree_moments(tiles: _Tiles, steps: Array, largest: Array, point: _Point) -> Array:
     """`[2, curves]`. A binary counter of the trials so far says which subtrees to merge.
 
     All lanes count up to the `largest` subtree, so that they merge on the same iterations.
     """
 
-    def add_trial(done: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_trial(done: Array, loop: tuple[_Moments, Array]) -> tuple[_Moments, Array]:
         unpaired, found = loop
 
-        def has_sibling(tree: tuple[Array, Array]) -> Array:
+        def has_sibling(tree: tuple[Array, _Moments]) -> Array:
             return (done >> tree[0]) & 1 == 1
 
-        def merge(tree: tuple[Array, Array]) -> tuple[Array, Array]:
+        def merge(tree: tuple[Array, _Moments]) -> tuple[Array, _Moments]:
             level, moments = tree
+            siblings = zip(jax.tree.map(lambda x: x[level], unpaired), moments, strict=True)
             size = (jnp.uint32(1) << level).astype(jnp.float64)
-            return level + 1, jnp.stack(merge_moments(unpaired[level], moments, size))
+            return level + 1, [merge_moments(left, right, size) for left, right in siblings]
 
-        values = _values(tiles, point, point.first + jnp.minimum(done, point.size - 1))
-        leaf = jnp.uint32(0), jnp.stack([values, jnp.zeros_like(values)])
-        level, moments = lax.while_loop(has_sibling, merge, leaf)
+        lane = point.first + jnp.minimum(done, point.size - 1)
+        leaf = [(x, jnp.zeros(())) for x in _values(tiles, point, steps[point.slot], lane)]
+        level, moments = lax.while_loop(has_sibling, merge, (jnp.uint32(0), leaf))
         found = lax.cond(
             done & (done + 1) == 0,  # one subtree holds them all
-            lambda: jnp.where(done + 1 == point.size, moments, found),
+            lambda: jnp.where(done + 1 == point.size, jnp.array(moments).T, found),
             lambda: found,
         )
-        return unpaired.at[level].set(moments), found
+        return jax.tree.map(lambda x, new: x.at[level].set(new), unpaired, moments), found
 
-    blank = jnp.zeros((2, len(_CURVES) + len(tiles.points.metrics)))
-    first = jnp.zeros((_LEVELS + 1, *blank.shape)), blank
+    curves, by_level = len(_CURVES) + len(tiles.points.metrics), jnp.zeros(_LEVELS + 1)
+    first = [(by_level, by_level)] * curves, jnp.zeros((2, curves))
     return lax.fori_loop(jnp.uint32(0), largest, add_trial, first)[1]
 
 
-class Curves:
-    """A job's curves, which grow chunk by chunk, so that no trial's whole curve need be kept.
+class Curves(NamedTuple):
+    """A job's curves.
 
     Attributes:
         edges: of the largest subtrees among the job's trials.
@@ -109,51 +113,68 @@ class Curves:
         by_trial: `[trials, points, cells]`, for each curve, if the job keeps those.
     """
 
+    edges: list[int]
+    moments: dict[str, np.ndarray]
+    by_trial: dict[str, np.ndarray]
+
+
+class CurveReducer:
+    """Reduces a job's curves chunk by chunk, so that no trial's whole curve need be kept."""
+
     def __init__(self, job: Job, engine: str, device: Device, can_skip: bool) -> None:
         self._job, self._engine, self._device, self._can_skip = job, engine, device, can_skip
         self._keeps_trials = "trial_curves" in job.setting.config.keep
-        self._small_edges = subtree_edges(job.trials, 1 if self._keeps_trials else 2**_LEVELS)
-        self.edges: list[int] = []
-        self.moments: dict[str, np.ndarray] = {}
-        self.by_trial: dict[str, np.ndarray] = {}
+        self._edges = subtree_edges(job.trials, 1 if self._keeps_trials else 2**_LEVELS)
+        self._sizes = np.diff(self._edges).astype(np.uint32)
+        self._most_points = max(_MAX_LANES // (job.cells * len(self._sizes)), 1)
+        self._calls: dict[range, tuple[Kernel[Array], _Point]] = {}
+        self._names: list[str] = []
+        # `[subtrees, 2, curves, points, cells]`: the kernel's small ones, and then the largest.
+        self._unjoined: list[np.ndarray] = []
+        self._joined: list[np.ndarray] = []
+        self._by_trial: list[np.ndarray] = []
 
     def add(self, window: range, carry: Carry) -> None:
         """Given the curve points that the last chunk passed."""
         skipped = (carry.skip, carry.accumulators.settled) if self._can_skip else (None, None)
-        tiles, names = _Tiles(carry.points, *skipped), [*_CURVES, *carry.points.metrics]
-        shape = len(self._job.curve_points), self._job.cells
-        for part in self._parts(window):
-            small = self._reduce(tiles, part, window.start)
-            self.edges, joined = join_subtrees(self._small_edges, small)
-            for position, name in enumerate(names):
-                if name not in self.moments:
-                    self.moments[name] = np.empty((len(joined), 2, *shape))
-                    if self._keeps_trials:
-                        self.by_trial[name] = np.empty((len(small), *shape))
-                self.moments[name][:, :, part] = joined[:, :, position]
-                if self._keeps_trials:
-                    self.by_trial[name][:, part] = small[:, 0, position]
+        tiles, self._names = _Tiles(carry.points, *skipped), [*_CURVES, *carry.points.metrics]
+        steps = np.zeros(BLOCK, np.int32)
+        steps[: len(window)] = self._job.curve_points[window.start : window.stop]
+        for first in range(0, len(window), self._most_points):
+            slots = range(first, min(first + self._most_points, len(window)))
+            if sum(part.shape[3] for part in self._unjoined) + len(slots) > self._most_points:
+                self._join()
+            self._unjoined.append(self._reduce(slots, tiles, steps, self._sizes.max()))
 
-    def _parts(self, window: range) -> Iterator[slice]:
-        count = max(_MAX_LANES // (self._job.cells * (len(self._small_edges) - 1)), 1)
-        return itertools.starmap(slice, itertools.pairwise([*window[::count], window.stop]))
+    def _reduce(self, slots: range, *shared: object) -> np.ndarray:
+        job, shape = self._job, (self._job.cells, len(self._sizes), len(slots))
+        count = math.prod(shape)
+        if slots not in self._calls:
+            cell, subtree, slot = np.indices(shape, np.uint32).reshape(3, -1)
+            starts = np.subtract(self._edges, job.trials.start).astype(np.uint32)
+            first = cell * len(job.trials) + starts[subtree]
+            columns = slot + slots.start, first, self._sizes[subtree], job.costs[cell]
+            lanes = _Point(*map(PerLane, columns))
+            with jax.enable_x64(True):
+                traced = traced_once(BUILT_IN, _subtree_moments, *shared, lanes)
+                size = sizing.curve_batch(self._engine, self._device, count)
+                kernel = traced.kernel(self._engine, self._device, *size)
+            self._calls[slots] = kernel, kernel.resident(lanes)
+        kernel, lanes = self._calls[slots]
+        moments = from_tiles(np.asarray(kernel(*shared, lanes, count=count)), count)
+        return moments.reshape(*shape, 2, -1).transpose(1, 3, 4, 2, 0)
 
-    def _reduce(self, tiles: _Tiles, part: slice, first_point: int) -> np.ndarray:
-        """`[subtrees, 2, curves, points, cells]`, for the small subtrees."""
-        job, edges = self._job, np.array(self._small_edges)
-        cells, sizes = np.arange(job.cells)[:, None, None], np.diff(edges)[:, None]
-        first = cells * len(job.trials) + (edges[:-1, None] - job.trials.start)
-        slots = np.arange(part.start, part.stop) - first_point
-        point = _Point(
-            job.curve_points[part].astype(np.int32),
-            *(x.astype(np.uint32) for x in (slots, first, sizes)),
-            job.costs[cells],
-        )
-        lanes = _Point(*(PerLane(x.ravel()) for x in np.broadcast_arrays(*point)))
-        arguments, count = (tiles, np.uint32(sizes.max()), lanes), len(lanes.step.array)
-        with jax.enable_x64(True):
-            size = sizing.curve_batch(self._engine, self._device, count)
-            traced = traced_once(BUILT_IN, _subtree_moments, *arguments)
-            kernel = traced.kernel(self._engine, self._device, *size)
-        moments = from_tiles(np.asarray(kernel(*arguments, count=count)), count)
-        return moments.reshape(job.cells, len(sizes), len(slots), 2, -1).transpose(1, 3, 4, 2, 0)
+    def _join(self) -> list[int]:
+        small, self._unjoined = np.concatenate(self._unjoined, axis=3), []
+        edges, joined = join_subtrees(self._edges, small)
+        self._joined.append(joined)
+        if self._keeps_trials:
+            self._by_trial.append(small[:, 0].copy())
+        return edges
+
+    def finish(self) -> Curves:
+        def by_name(parts: list[np.ndarray]) -> dict[str, np.ndarray]:
+            curves = np.moveaxis(np.concatenate(parts, axis=-2), -3, 0) if parts else ()
+            return dict(zip(self._names, curves, strict=False))
+
+        return Curves(self._join(), by_name(self._joined), by_name(self._by_trial))

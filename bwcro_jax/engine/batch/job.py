@@ -83,7 +83,7 @@ class Job:
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
-    """At the start of a cache line, so that all jobs on a CPU share it: JAX would copy any other."""
+    """At the start of a cache line, so that all jobs on a CPU share it: JAX copies any other."""
     if not array.ctypes.data % 64:
         return array
     memory = np.empty(array.nbytes + 64, np.uint8)

@@ -1,7 +1,6 @@
 """Traces a function of one trial, and compiles it to run on tiles of many, on one device."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -65,12 +64,7 @@ class Kernel(Generic[Result]):
     tiles: int
     width: int
     x64: bool
-
-    @functools.cached_property
-    def scratch_bytes(self) -> int:
-        """The temporaries of one call."""
-        memory = self.compiled.memory_analysis()  # which a platform need not offer
-        return memory.temp_size_in_bytes if memory else 0
+    scratch_bytes: int  # the temporaries of one call
 
     def tiled(self, leaf: PerLane | np.ndarray) -> np.ndarray:
         if not isinstance(leaf, PerLane):
@@ -133,19 +127,21 @@ class Traced(Generic[Result]):
         """With room for so many `lanes`. Only XLA's thin wrapper of native code depends on that."""
         signature, tiles = self.signature, -(-lanes // width)
 
-        def compiled() -> jax.stages.Compiled:
+        def compile() -> tuple[jax.stages.Compiled, int]:
             target = Target(engine, device.platform == "cpu", width)
             types = signature.argument_types(self.entry.jaxpr.in_avals, tiles, width)
-            return compile_for(
+            compiled = compile_for(
                 device,
                 map_tiles(self.entry, signature, target, tiles),
                 *(jax.ShapeDtypeStruct(*each) for each in types),
                 donated=[signature.leading + place for place in signature.donated],
             )
+            memory = compiled.memory_analysis()  # which a platform need not offer
+            return compiled, memory.temp_size_in_bytes if memory else 0
 
-        found = self.entry.compiled(engine, (signature, device, width, tiles), compiled)
+        compiled, scratch = self.entry.compiled(engine, (signature, device, width, tiles), compile)
         structure = jax.tree.structure(self.shapes)
-        return Kernel(found, structure, device, tiles, width, jax.enable_x64.value)
+        return Kernel(compiled, structure, device, tiles, width, jax.enable_x64.value, scratch)
 
 
 def signature(*arguments: object) -> Hashable:

@@ -1,7 +1,7 @@
 """The host loop: advances a job chunk by chunk, and steps only the trials that need it.
 
-Every trial's state stays on the device. After a chunk the host reads three integers, and the moments
-of any curve points; after the last, each trial's totals.
+Every trial's state stays on the device. After a chunk the host reads three integers, and the
+moments of any curve points; after the last, each trial's totals.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ from jax import Array
 from bwcro_jax.compiler.tiles import Device, from_tiles
 from bwcro_jax.core.component import Tree
 from bwcro_jax.engine.batch.chunks import BLOCK, REVIEW_STEPS, Carry, Fault, chunk_plan
-from bwcro_jax.engine.batch.curves import Curves
+from bwcro_jax.engine.batch.curves import CurveReducer, Curves
 from bwcro_jax.engine.batch.job import Job, numerics
 from bwcro_jax.engine.batch.kernels import compile_for
 from bwcro_jax.engine.batch.program import programs_for, with_order_slots
@@ -83,7 +83,7 @@ class _Run:
         programs = programs_for(job.setting, job.scope)
         start, self.kernel, self.engine = programs.kernels(device, job.engine, job.lanes, job.size)
         self.job, self.can_skip = job, programs.can_skip
-        self.curves = Curves(job, self.engine, device, self.can_skip)
+        self.curves = CurveReducer(job, self.engine, device, self.can_skip)
         self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.size.step)
         self.setting = self.kernel.resident(job.setting_of_lanes)
         self.carry: Carry = start(self.setting, job.keys, count=job.lanes)
@@ -140,7 +140,8 @@ class _Run:
             self.curves.add(window, self.carry)
             progress((reached - done) * self.job.lanes)
             done = reached
-        return Totals(self._totals(), self._to_host(self.metrics), self.curves, self.engine)
+        metrics = self._to_host(self.metrics)
+        return Totals(self._totals(), metrics, self.curves.finish(), self.engine)
 
     def _to_host(self, tiled: Tree) -> Tree:
         # A copy, so that a shard does not keep the whole of a buffer.

@@ -1,7 +1,7 @@
 """Joins shards into the result's Dataset. Their order and their sizes make no difference.
 
-A shard keeps the moments of the largest whole subtrees among its trials, in the tree of `moments.py`,
-and `_MomentTree` joins those further.
+A shard keeps the moments of the largest whole subtrees among its trials, in the tree of
+`moments.py`, and `_MomentTree` joins those further.
 """
 
 import collections
