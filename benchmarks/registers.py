@@ -37,10 +37,16 @@ class Usage(NamedTuple):
     scratch_bytes: int
 
 
+def find_ptxas() -> str | None:
+    installed = importlib.metadata.distributions(name="nvidia-cuda-nvcc")
+    files = (file for package in installed for file in package.files or [])
+    return next((str(file.locate()) for file in files if file.name == "ptxas"), None)
+
+
 def assembled(setting: Setting, capabilities: Sequence[int], level: int = 3) -> dict[int, Usage]:
     """What the kernel that steps a trial uses, for each compute capability, at a `level` of -O."""
-    files = importlib.metadata.files("nvidia-cuda-nvcc") or []
-    ptxas = next(file.locate() for file in files if file.name == "ptxas")
+    if (ptxas := find_ptxas()) is None:
+        raise FileNotFoundError("no ptxas: install nvidia-cuda-nvcc")
     with numerics("float32"):
         program = programs_for(stack_cells([setting], "float32"), BUILT_IN).advance.program
     if not isinstance(program, Program):
@@ -50,7 +56,7 @@ def assembled(setting: Setting, capabilities: Sequence[int], level: int = 3) -> 
         Path(folder, "run.ptx").write_text(compile_ptx(module, min(capabilities)))
         for capability in capabilities:
             command = [
-                str(ptxas),
+                ptxas,
                 "--verbose",
                 f"-O{level}",
                 f"--gpu-name=sm_{capability}",

@@ -7,6 +7,7 @@ import math
 import platform
 from pathlib import Path
 
+import jax
 import psutil
 
 from bwcro_jax import __version__
@@ -38,8 +39,6 @@ def processor_name() -> str:
 @functools.cache
 def toolchain() -> str:
     """The versions of JAX and of this package, with a digest of the package's source."""
-    import jax
-
     files = sorted(Path(__file__).parent.rglob("*.py"), key=lambda path: path.parts)
     source = hashlib.sha256("\0".join(path.read_text("utf-8") for path in files).encode())
     return f"JAX {jax.__version__} and bwcro_jax {__version__} (source {source.hexdigest()[:12]})"

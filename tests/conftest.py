@@ -1,4 +1,5 @@
 import gc
+import importlib
 from pathlib import Path
 
 import jax
@@ -28,6 +29,16 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path):
+    """The module of the stand-in for a GPU, with a cache folder of this test's own."""
+    pytest.importorskip("cuda.bindings.driver", reason="needs cuda-bindings")
+    if jax.default_backend() != "cpu":
+        pytest.skip("the stand-in would take the real GPU's place in this process")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return importlib.import_module("benchmarks.stand_in")
 
 
 @pytest.fixture

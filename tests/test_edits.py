@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import bwcro_jax as bw
-from bwcro_jax.engine.batch import kernels, sizing
+from bwcro_jax.compiler import cpu
+from bwcro_jax.engine.batch import sizing
 from bwcro_jax.engine.scope import BUILT_IN, Scope
 from tests.edits import EDITS, HORIZON, world_in
 from tests.engine.samples import CASES, Uneven
@@ -134,7 +135,7 @@ def test_only_a_program_that_is_new_is_compiled(monkeypatch):
         bw.run(policies={"mine": policy, "ucb": "ucb"}, trials=1, **TWO_ARMS)
         return backend.call_count
 
-    monkeypatch.setattr(kernels, "cpu_backend", backend := mock.Mock(wraps=kernels.cpu_backend))
+    monkeypatch.setattr(cpu, "cpu_module", backend := mock.Mock(wraps=cpu.cpu_module))
     compiled(paying(41))
     assert [compiled(paying(steps)) for steps in (41, 42, 41)] == [0, 1, 0]
 

@@ -26,6 +26,7 @@ LAYERS = [
     "core",
     "archive",
     "atomic",
+    "machine moments",
     "errors limits __version__",
 ]
 INSIDE = {

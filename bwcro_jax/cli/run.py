@@ -1,4 +1,4 @@
-"""The commands that run simulations into a folder: `bwcro sweep` and `bwcro paper`."""
+"""The commands that run simulations: `bwcro sweep`, `bwcro paper` and `bwcro check`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -83,3 +83,16 @@ def paper(
             overwrite=overwrite,
             echo=typer.echo,
         )
+
+
+def check(
+    seconds: Annotated[
+        float, typer.Option(min=0, max=3600, help="About how long the benchmark takes; 0 skips it.")
+    ] = 60,
+) -> None:
+    """Describe this machine, check its engines and time them, as a report for a bug report."""
+    from bwcro_jax.debug import report
+
+    text, passed = report.check(seconds, lambda line: typer.echo(f"{line} ...", err=True))
+    typer.echo(f"\n{text}")
+    raise typer.Exit(0 if passed else 1)

@@ -1,16 +1,18 @@
 """Runs a function of one trial through the compiler, and through JAX."""
 
 import contextlib
+import ctypes
 
 import jax
 import numpy as np
 
 from bwcro_jax import compiler
+from bwcro_jax.compiler.tiles import from_tiles, to_tiles
 from tests.compiler.guards import poison, with_guard_page
 
 
 def _per_trial(arguments, shared):
-    return [position not in shared for position in range(len(arguments))]
+    return tuple(position not in shared for position in range(len(arguments)))
 
 
 def _trial(arguments, shared, trial):
@@ -29,21 +31,21 @@ def run_native(function, *arguments, shared=(), width=8, processor=None):
     """
     arguments, per_trial = [np.asarray(x) for x in arguments], _per_trial(arguments, shared)
     trials = len(arguments[per_trial.index(True)])
-    lanes = trials + -trials % width
     jaxpr, shapes = trace_trial(function, *arguments, shared=shared)
-    program = compiler.lower(jaxpr, per_trial)
-    kernel = compiler.CpuKernel(program, width, processor)
-    padded = [
-        np.moveaxis(x[np.arange(lanes) % trials], 0, -1) if flag else x
-        for x, flag in zip(arguments, per_trial, strict=True)
-    ]
-    runs = []
+    program = compiler.lower(jaxpr, compiler.Signature(per_trial))
+    kernel, runs = compiler.CpuKernel(program, width, processor), []
+    tiled = [to_tiles(x, width) if own else x for x, own in zip(arguments, per_trial, strict=True)]
+    blanks = [np.empty(*each) for each in program.result_types(-(-trials // width), width)]
     for at_end in (True, False):
-        kernel._constants = [with_guard_page(table, at_end) for table in program.constant_arrays()]
-        kernel._local.scratch = with_guard_page(poison(kernel.scratch_bytes + 64) * at_end, at_end)
-        results = [with_guard_page(x, at_end) for x in compiler.empty_results(program, lanes)]
-        kernel([with_guard_page(x, at_end) for x in padded], results, lanes, trials)
-        runs.append([np.moveaxis(result, -1, 0)[:trials].copy() for result in results])
+        given = (np.array(trials, "int32"), *tiled, *program.constant_arrays(), *blanks)
+        arrays = [with_guard_page(x, at_end) for x in given]
+        scratch = with_guard_page(poison(kernel.scratch_bytes) * at_end, at_end)
+        ctypes.CFUNCTYPE(None)(kernel.address)(
+            (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays)),
+            ctypes.c_void_p(scratch.ctypes.data),
+            *map(ctypes.c_int64, (0, trials)),
+        )
+        runs.append([from_tiles(x, trials).copy() for x in arrays[len(arrays) - len(blanks) :]])
     assert all(x.tobytes() == y.tobytes() for x, y in zip(*runs, strict=True))
     return jax.tree.unflatten(jax.tree.structure(shapes), runs[0])
 

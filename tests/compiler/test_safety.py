@@ -15,6 +15,8 @@ from bwcro_jax.compiler.passes.limits import MAX_LIVE_SCALARS
 from tests.compiler.guards import bounds_checking
 from tests.compiler.harness import run_native
 
+MAPPED = compiler.Signature((True,))
+
 
 def in_a_thread(function, stack_bytes=0):
     """Compiled code cannot be interrupted, so an infinite loop is abandoned in its thread."""
@@ -56,10 +58,11 @@ def test_large_arrays_do_not_live_on_the_stack():
     def function(x):
         return jnp.cumsum(jnp.full(10**5, x))[x - 3]
 
-    program = compiler.lower(jax.make_jaxpr(function)(np.int32(0)), [True])
-    kernel, results = compiler.CpuKernel(program, 16), compiler.empty_results(program, 16)
-    in_a_thread(lambda: kernel([np.full(16, 2, "int32")], results, 16, 16), stack_bytes=2**17)
-    np.testing.assert_array_equal(results[0], 2 * 10**5)
+    program = compiler.lower(jax.make_jaxpr(function)(np.int32(0)), MAPPED)
+    result = np.zeros((1, 16), "int32")
+    call = compiler.CpuKernel(program, 16).bind([np.full((1, 16), 2, "int32")], [result])
+    in_a_thread(call, stack_bytes=2**17)
+    np.testing.assert_array_equal(result, 2 * 10**5)
 
 
 def test_long_chains_do_not_exhaust_pythons_stack():
@@ -78,11 +81,10 @@ def test_long_chains_do_not_exhaust_pythons_stack():
 def test_writing_to_an_array_does_not_change_a_lowered_program(size):
     table = np.arange(size, dtype="int32")
     traced = jax.make_jaxpr(lambda i: lax.dynamic_slice(table, [i], [1]))(np.int32(0))
-    program = compiler.lower(traced, [True])
+    program, result = compiler.lower(traced, MAPPED), np.zeros((1, 1, 1), "int32")
     table += 1
-    results = compiler.empty_results(program, 1)
-    compiler.CpuKernel(program, 1)([np.int32([2])], results, 1, 1)
-    assert results[0] == 2
+    compiler.CpuKernel(program, 1).bind([np.int32([[2]])], [result])()
+    assert result == 2
 
 
 def test_constants_are_told_apart_by_their_contents():
@@ -124,6 +126,7 @@ def loop_in_a_reduction(x):
         ),
         (lambda x: jnp.sort(jnp.full(16_385, x)), "`sort` over more than 16,384 elements"),
         (many_small_arrays, "more than 8,192 numbers"),
+        (lambda x: [x] * 4000, "more than 4,000 arguments, constant arrays and results"),
         (loop_in_a_reduction, "a loop in the function of a reduction"),
         (lambda x: x.astype("bfloat16") + 1, r"type bfloat16 at .*test_safety.py:\d+"),
         (lambda x: jnp.linalg.eigh(jnp.eye(2) * x), r"`eigh` at .*test_safety.py:\d+"),
@@ -136,4 +139,4 @@ def loop_in_a_reduction(x):
 )
 def test_what_it_cannot_compile_is_refused_by_name(function, message):
     with pytest.raises(compiler.Unsupported, match=message):
-        compiler.lower(jax.make_jaxpr(function)(np.int32(1)), [True])
+        compiler.lower(jax.make_jaxpr(function)(np.int32(1)), MAPPED)

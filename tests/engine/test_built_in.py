@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bwcro_jax as bw
-from benchmarks.registers import assembled
+from benchmarks.registers import assembled, find_ptxas
 from bwcro_jax.engine.batch.job import stack_cells
 from bwcro_jax.engine.batch.program import obstacle_to_native
 from bwcro_jax.spec.cell import single_cell
@@ -115,6 +115,7 @@ def test_both_precisions_draw_the_same_means_from_a_prior():
     np.testing.assert_allclose(means(True), means(False), 1e-5)
 
 
+@pytest.mark.skipif(find_ptxas() is None, reason="needs nvidia-cuda-nvcc")
 @pytest.mark.parametrize("case", slow_except(CASES, "ucb", "thompson", "linear_dmr"))
 def test_it_assembles_for_an_a100_and_an_h100(case):
     policy, env = CASES[case]

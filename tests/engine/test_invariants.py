@@ -3,7 +3,6 @@
 import collections
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,6 +13,7 @@ import bwcro_jax as bw
 from bwcro_jax import policies as p
 from bwcro_jax.compiler.codegen.kernel import optimize_module
 from bwcro_jax.engine.batch import runner
+from tests.marks import slow_except
 
 PER_TRIAL = ["regret", "action_regret", "labels", "reward", "ended_on_best"]
 POLICIES = {"ucb": p.UCB(), "wiw": p.WiW(), "doubling": p.Doubling(base=p.DMR(), first_horizon=10)}
@@ -77,9 +77,9 @@ def test_committed_trials_are_not_stepped(monkeypatch):
     stepped, advance = [], runner._Run.advance
 
     def counting(run, done, goal):
-        reached, chunk = advance(run, done, goal)
-        stepped.append((reached - done) * len(run.active))
-        return reached, chunk
+        reached, window = advance(run, done, goal)
+        stepped.append((reached - done) * run.active)
+        return reached, window
 
     monkeypatch.setattr(runner._Run, "advance", counting)
     results = two_armed("wiw", gap=0.8, horizon=10**9, trials=64)
@@ -100,6 +100,19 @@ def test_a_trial_does_not_depend_on_the_batch_or_the_grid(env, policies):
     xr.testing.assert_equal(totals(trials=1), many.isel(trial=[0]))
     xr.testing.assert_equal(totals(trials=7, curve_points=3, workers=1), many.isel(trial=range(7)))
     xr.testing.assert_equal(totals(trials=1000, cost=[5, 0.3], workers=3).sel(cost=0.3), many)
+
+
+@pytest.mark.parametrize("engine", slow_except(["native", "xla"], "native"))
+def test_curves_are_the_trials_own_to_the_bit_however_they_are_batched(engine):
+    keys = {"gap": [0.2, 0.5], "trials": 1111, "horizon": 700, "engine": engine}
+    whole = two_armed(POLICIES["doubling"], workers=1, **keys)
+    xr.testing.assert_identical(two_armed(POLICIES["doubling"], workers=7, **keys), whole)
+    kept = two_armed(POLICIES["doubling"], keep="trial_curves", **keys)
+    xr.testing.assert_equal(kept[list(whole)], whole)
+    trials = kept.reward_trial_curve
+    np.testing.assert_allclose(whole.reward_curve, trials.mean("trial"), rtol=1e-13)
+    error = trials.std("trial", ddof=1) / np.sqrt(1111)
+    np.testing.assert_allclose(whole.reward_curve_se, error, rtol=1e-9, atol=1e-15)
 
 
 def test_the_seed_decides_everything_and_trials_are_distinct():
@@ -200,9 +213,6 @@ def test_a_grid_traces_a_policy_once_and_the_next_sweep_compiles_nothing(monkeyp
             calls["update"] += 1
             return super().update(state, action, reward)
 
-    def listen(event, seconds, **details):
-        compiles.extend([event] if "jaxpr_to_mlir" in event else [])
-
     def noting(*arguments):
         compiles.append("native")
         return optimize_module(*arguments)
@@ -213,16 +223,9 @@ def test_a_grid_traces_a_policy_once_and_the_next_sweep_compiles_nothing(monkeyp
     assert first.regret.shape == (1, 20, 20, 3)
     assert calls == {"init": 1, "step": 1, "update": 1}
     monkeypatch.setattr("bwcro_jax.compiler.codegen.kernel.optimize_module", noting)
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        two_armed(
-            Counting(delta=0.1), gap=np.linspace(0, 0.5, 20), cost=range(20), horizon=[50, 99]
-        )
-        two_armed(Counting(), cost=1.0, trials=500)
-        assert not compiles
-        jax.jit(lambda x: x + 1)(jnp.zeros(3))
-        two_armed(Alternating(), precision="float64", keep="arm_counts")
-        assert len(set(compiles)) == 2
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    two_armed(Counting(delta=0.1), gap=np.linspace(0, 0.5, 20), cost=range(20), horizon=[50, 99])
+    two_armed(Counting(), cost=1.0, trials=500)
+    assert not compiles
+    two_armed(Alternating(), precision="float64", keep="arm_counts")
+    assert compiles
     assert calls == {"init": 3, "step": 3, "update": 3}

@@ -202,7 +202,8 @@ def test_large_temporaries_narrow_a_batch_or_are_refused(engine, monkeypatch):
 
 
 def test_a_failed_allocation_is_explained(monkeypatch):
-    monkeypatch.setattr("bwcro_jax.compiler.CpuKernel.__call__", mock.Mock(side_effect=MemoryError))
+    failure = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes")
+    monkeypatch.setattr(jax.stages.Compiled, "__call__", mock.Mock(side_effect=failure))
     with pytest.raises(bw.InputError, match=r"not enough memory.*fewer workers"):
         swept("ucb")
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from bwcro_jax.moments import join_subtrees
 from bwcro_jax.sweep.store import formats
-from bwcro_jax.sweep.store.assembly import ResultBuilder, Shard, subtree_moments
+from bwcro_jax.sweep.store.assembly import ResultBuilder, Shard
 from bwcro_jax.sweep.store.formats import Manifest, Stage
 from bwcro_jax.sweep.store.layout import Block, ResultLayout
 
@@ -16,6 +17,12 @@ def layout_of(policies, trials, axis="gap"):
     blocks = [Block(name, "", {axis: ["env", axis]}, ["regret"]) for name in policies]
     coords = {"source": ["crowd", "expert"]}
     return ResultLayout(blocks, {axis: [1, 2]}, {"horizon": 3}, trials, 3, "linear", coords)
+
+
+def subtree_moments(curves, start):
+    sums = np.moveaxis(curves, -1, 0).astype(np.float64)
+    edges = list(range(start, start + len(sums) + 1))
+    return join_subtrees(edges, np.stack([sums, np.zeros_like(sums)], axis=1))
 
 
 def joined(curves, cuts, random):
