@@ -47,11 +47,15 @@ newest-check: | $(BIN)/uv
 	bash .ci/check-newest $(BIN) -m "not slow" \
 	    -k "not assembles and (not same_trials or thompson or dmr or budget)"
 
-# The tests ask for each engine by name, on the first device that JAX finds.
-gpu-check: $(VENV)/.dev $(VENV)/.benchmarks $(VENV)/.cuda
+# A test that names its engine runs on the GPU. The processes share its memory.
+gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu-check: $(VENV)/.dev $(VENV)/.cuda
 	$(BIN)/python -c "import jax; assert jax.default_backend() == 'gpu', 'JAX finds no GPU'"
-	$(BIN)/pytest --optimize-xla tests/engine
-	$(BIN)/python -m benchmarks.speed --out results/gpu --contenders bwcro_jax xla textbook --checks
+	$(BIN)/bwcro check --seconds 45
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 -m "not slow" -k "not assembles" \
+	    tests/engine tests/compiler/test_tiles.py tests/compiler/test_vmap.py
+	$(BIN)/python -m benchmarks.speed --out results/gpu --workloads "UCB, k = 2" \
+	    --contenders bwcro_jax xla --checks --repeats 3
 
 # uv installs in seconds what takes pip minutes.
 $(BIN)/uv:

@@ -60,6 +60,36 @@ def commitment(run: Race) -> Iterator[Check]:
     )
 
 
+def curves(run: Race) -> Iterator[Check]:
+    entries = {str(points): _ours(2**17, 1000, curve_points=points) for points in (100, 1)}
+    many, one = run(entries, 15).values()
+    yield Check("100-point curves at T = 1,000, over one point", many.median / one.median, 1.25)
+
+
+def gpu_host(run: Race) -> Iterator[Check]:
+    """What a sweep on a GPU leaves to its host: the processor time of all but the kernels."""
+    import jax
+
+    from benchmarks.contenders.run_bwcro_jax import sweep
+    from benchmarks.stand_in import stand_in_gpu
+    from bwcro_jax.engine.batch import runner
+
+    if jax.default_backend() != "cpu":
+        return
+    workload, trials = WORKLOADS["UCB, k = 2"], 10**6
+    # Chunks are cut by time, so they are given the steps of a GPU 100 times as fast as one core.
+    with mock.patch.object(runner, "_CHUNK_SECONDS", 100 * runner._CHUNK_SECONDS):
+        with stand_in_gpu():
+            sweep(workload, trials, horizon=100)  # which compiles
+        with stand_in_gpu() as counts:
+            began = time.process_time()
+            sweep(workload, trials)
+            host = time.process_time() - began - counts.kernel_seconds
+    what = f"10⁶ trials on a stand-in GPU, in {counts.calls['cuLaunchKernel']} launches"
+    yield Check(f"{what}: bytes a trial to the host", counts.bytes_to_host / trials, 100)
+    yield Check(f"{what}: seconds on the host", host, 0.6)
+
+
 def options(run: Race) -> Iterator[Check]:
     entries = {
         "plain": _ours(32768, 10**4),
@@ -121,7 +151,7 @@ def reruns(run: Race) -> Iterator[Check]:
 
 CHECKS = {
     check.__name__: check
-    for check in (growth, first_compile, commitment, options, checkpoints, reruns)
+    for check in (growth, first_compile, commitment, curves, gpu_host, options, checkpoints, reruns)
 }
 
 

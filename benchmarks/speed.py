@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import os
 import platform
 import subprocess
 import sys
@@ -15,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # to run from a ba
 from benchmarks import report, scaling
 from benchmarks.race import CHECKOUT, Entry, install_published, race
 from benchmarks.workloads import WORKLOADS, Workload
+from bwcro_jax.machine import core_count, processor_name
 
 # Asked in another process, so that this one holds no memory on a GPU.
 _DEVICE = "import jax; d = jax.devices(); print(jax.__version__, len(d), d[0].device_kind)"
@@ -29,13 +29,12 @@ def _machine() -> dict[str, Any]:
     version, count, device = asked.stdout.strip().split(maxsplit=2)
     info = Path("/proc/cpuinfo")
     text = info.read_text() if info.exists() else ""
-    cpu = text.partition("model name")[2].partition("\n")[0].strip("\t :") or platform.machine()
     simd = next(
         (f" ({name})" for flag, name in (("avx512f", "AVX-512"), ("avx2", "AVX2")) if flag in text),
         "",
     )
     gpus = "" if device == "cpu" else f"{count} × {device}, "
-    hardware = f"{gpus}{os.cpu_count()} cores of {cpu}{simd}"
+    hardware = f"{gpus}{core_count()} cores of {processor_name()}{simd}"
     software = f"Python {platform.python_version()}, JAX {version}"
     return {"summary": f"{hardware}, {software}", "device": device}
 

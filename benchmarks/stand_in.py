@@ -173,7 +173,7 @@ def stand_in_gpu(*gpus: Gpu) -> Iterator[Counts]:
     """Inside, JAX's first platform has these GPUs, or one. No self-check has been run on them."""
     global _counts
     _counts, cpus, gpus = Counts(), jax.local_devices(backend="cpu"), gpus or (Gpu(),)
-    sharding, put = jax.sharding.SingleDeviceSharding, jax.device_put
+    sharding, put = jax.sharding.make_single_device_sharding, jax.device_put
     call, register = jax.stages.Compiled.__call__, jax.ffi.register_ffi_target
 
     def unwrapped(x: Any) -> Any:
@@ -204,7 +204,9 @@ def stand_in_gpu(*gpus: Gpu) -> Iterator[Counts]:
             default_device=_DefaultDevice(),
             device_put=wrapping(put),
         ),
-        mock.patch.object(jax.sharding, "SingleDeviceSharding", lambda device: sharding(cpus[0])),
+        mock.patch.object(
+            jax.sharding, "make_single_device_sharding", lambda device: sharding(cpus[0])
+        ),
         mock.patch.object(jax.stages.Compiled, "__call__", wrapping(call)),
         mock.patch.object(jax.ffi, "register_ffi_target", registered),
         mock.patch.object(cuda, "compile_ptx", compile_ptx),

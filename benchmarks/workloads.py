@@ -12,7 +12,8 @@ DELTA = 0.5
 class Workload:
     """`trials` says how many each contender runs per cell, so that each takes about a second.
 
-    `targets` is the least that each contender's time may be, as a multiple of bwcro_jax's.
+    `targets` is the least that each contender's time may be, as a multiple of bwcro_jax's. One
+    that is `mapped` is `jit(bw.vmap(rollout))` in place of a sweep, and on `xla`, `jax.vmap`.
     """
 
     policy: str
@@ -24,6 +25,7 @@ class Workload:
     gaps: tuple[float, ...] = ()
     cost: float = 1.0
     noise_var: float = 0.1
+    mapped: bool = False
 
     @property
     def means(self) -> np.ndarray:
@@ -113,6 +115,15 @@ WORKLOADS = {
     ),
     "a user's `while_loop`, k = 10": Workload(
         "kl_ucb", 10, 1000, {"bwcro_jax": 4096, "xla": 2048}, _USERS
+    ),
+    "`vmap` of UCB, k = 2": Workload(
+        "ucb", 2, 2000, {"bwcro_jax": 4096, "xla": 4096}, {"xla": 20}, mapped=True
+    ),
+    "`vmap` of `voi`, k = 10": Workload(
+        "voi", 10, 2000, {"bwcro_jax": 1024, "xla": 1024}, {"xla": 8}, mapped=True
+    ),
+    "`vmap` of LinUCB, d = k = 5": Workload(
+        "linucb", 5, 1000, {"bwcro_jax": 256, "xla": 256}, {"xla": 30}, dim=5, mapped=True
     ),
 }
 

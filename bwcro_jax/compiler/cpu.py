@@ -55,7 +55,7 @@ def host() -> Processor:
 def _flush_denormals(asm: Assembler, triple: str) -> Iterator[None]:
     """Flush denormals to zero, as JAX does on a CPU. They can also be a hundred times slower."""
     if triple.startswith("x86_64"):
-        slot = Allocator(asm, asm.width).new((), INT32, False)
+        slot = Allocator(asm).new((), INT32, False)
         asm.lines.append(asm.call("llvm.x86.sse.stmxcsr", "void", f"ptr {slot.pointer}"))
         before, flush = slot.load(), 0x8040  # MXCSR's FTZ and DAZ bits
 
@@ -100,7 +100,7 @@ def power_of_two(at_most: float, low: int, high: int) -> int:
 def cpu_module(program: Program, width: int, processor: Processor) -> kernel.Module:
     """`run(arrays, scratch, first, stop)`, which runs the tiles from lane `first` up to `stop`."""
     asm = Assembler(width, processor.has_fma, avx512=processor.vector_bytes == 64)
-    allocator = Allocator(asm, width)
+    allocator = Allocator(asm)
     registers_per_vector = -(-4 * width // processor.vector_bytes)
     accumulators = (processor.registers * 3 // 4) // registers_per_vector
     for place in range(program.num_arrays):

@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from bwcro_jax.compiler import cpu, cuda
 from bwcro_jax.compiler.codegen.kernel import LLVM_LOCK
-from bwcro_jax.compiler.ptx import WARP
+from bwcro_jax.compiler.codegen.memory import WARP
 
 _PARTS_PER_THREAD = 32  # so that the threads end together, though one starts late or is slower
 _BLOCK_THREADS = 128  # few enough for a thread to have all 255 registers

@@ -11,7 +11,6 @@ from bwcro_jax.compiler.program import Program
 _ARCHITECTURES = (75, 80)
 _ACCUMULATORS = 32
 _FEATURES = "+ptx81"  # which lifts the limit on parameters from 4 kB
-WARP = 32  # the width of a tile, so that a warp's accesses to memory coalesce
 
 
 def gpu_module(program: Program) -> kernel.Module:
@@ -24,7 +23,7 @@ def gpu_module(program: Program) -> kernel.Module:
 
     thread = special_register("ctaid") * special_register("ntid") + special_register("tid")
     threads = special_register("nctaid") * special_register("ntid")
-    allocator = Allocator(asm, WARP, thread, threads)
+    allocator = Allocator(asm, thread, threads)
     lane, count = allocator.new((), INT64, False), kernel.lane_count(asm)
     lane.store((), thread)
 

@@ -18,10 +18,10 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from bwcro_jax.compiler import tiles
 from bwcro_jax.compiler.cache import get_cache_entry
+from bwcro_jax.compiler.codegen.memory import WARP
 from bwcro_jax.compiler.cpu import cpu_width
 from bwcro_jax.compiler.ir import Unsupported
 from bwcro_jax.compiler.program import Program, Signature
-from bwcro_jax.compiler.ptx import WARP
 from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.compiler.tiles import Engine, Target
 from bwcro_jax.compiler.trust import is_trusted
@@ -103,13 +103,11 @@ def _lane_type(aval: Any, is_mapped: bool) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape[is_mapped:], aval.dtype, weak_type=aval.weak_type)
 
 
-@_primitive.def_abstract_eval
 def _result_types(*_: object, jaxpr: ClosedJaxpr, lanes: int, **__: object) -> list[Any]:
     avals: list[Any] = jaxpr.out_avals
     return [jax.core.ShapedArray((lanes, *x.shape), x.dtype, x.weak_type) for x in avals]
 
 
-@_primitive.def_impl
 def _eagerly(*operands: Array, jaxpr: ClosedJaxpr, **options: Any) -> list[Array]:
     entry = get_cache_entry(jaxpr)
     call = functools.partial(_primitive.bind, jaxpr=entry.jaxpr, **options)
@@ -138,7 +136,7 @@ def _width(program: Program, lanes: int, threads: int) -> int:
 
 
 def _lower(
-    platform: str,
+    platform: str | None,
     *operands: Array,
     jaxpr: ClosedJaxpr,
     mapped: tuple[bool, ...],
@@ -167,11 +165,6 @@ def _lower(
         tiles.to_tiles(x, width) if own else x for x, own in zip(operands, mapped, strict=True)
     )
     return [tiles.from_tiles(x, lanes) for x in run(np.int32(lanes), *tiled)]
-
-
-for _platform in (None, "cpu", "cuda"):
-    _rule = mlir.lower_fun(functools.partial(_lower, _platform or ""), multiple_results=True)
-    mlir.register_lowering(_primitive, _rule, _platform)
 
 
 def _batch(
@@ -285,6 +278,11 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | N
     )
 
 
+_primitive.def_abstract_eval(_result_types)
+_primitive.def_impl(_eagerly)
+for _platform in (None, "cpu", "cuda"):
+    _rule = mlir.lower_fun(functools.partial(_lower, _platform), multiple_results=True)
+    mlir.register_lowering(_primitive, _rule, _platform)
 batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose

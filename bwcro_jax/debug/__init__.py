@@ -1,4 +1,4 @@
-"""One trial at a time: every step of it, and what is wrong with a policy."""
+"""Finding faults: every step of one trial, what is wrong with a policy, and with a machine."""
 
 from bwcro_jax.debug.checking import check_policy
 from bwcro_jax.debug.tracing import trace

@@ -79,8 +79,9 @@ def check(seconds: float, progress: Callable[[str], None]) -> tuple[str, bool]:
             f"- Self-check on {device.device_kind}: {f'FAILED: {failure}' if failure else 'passed'}"
         )
         passed &= not failure
-        for engine in ("xla",) if failure else ("native", "xla"):
-            runs.setdefault((device.device_kind, engine), device)
+        if not failure:
+            runs.setdefault((device.device_kind, "native"), device)
+        runs.setdefault((device.device_kind, "xla"), device)
     if seconds:
         lines += [
             "",

@@ -23,7 +23,7 @@ _TRIALS = 300  # which fill no whole number of tiles or subtrees
 _AGREEING = 0.9
 _SWEEPS: dict[str, dict[str, Any]] = {
     "late labels": {"policies": "ucb", "labels": {"delay": 50}},
-    "committed trials": {"policies": "wiw", "env": envs.TwoArmed(gap=[0.3, 0.9])},
+    "committed trials": {"policies": "wiw", "env": {"kind": "two_armed", "gap": [0.3, 0.9]}},
     "random draws": {"policies": "thompson", "precision": "float64"},
     "matrices": {"policies": "linear_voi", "env": envs.Linear(arms=3, dim=6), "horizon": 100},
 }

@@ -48,7 +48,7 @@ def keys(count=37):
 
 
 def total(vmap):
-    return lambda x, w: vmap(decay, (0, None))(x, w) @ jnp.arange(37.0)
+    return lambda x, w: jnp.sum(vmap(decay, (0, None))(x, w) * jnp.arange(37.0))
 
 
 def in_a_scan(vmap):
@@ -68,7 +68,7 @@ USES = {
         ({"x": 1, "w": None}, None),
     )({"x": X.T, "w": W}, 2, scale=X[:, 0]),
     "keys": lambda vmap: vmap(
-        lambda own, shared: (jax.random.split(own), jax.random.bits(shared, (2,)) < 2**31),
+        lambda own, shared: (jax.random.split(own), jax.random.bits(shared, (2,)) >> 1),
         (0, None),
     )(keys(), jax.random.key(1)),
     "no lanes": lambda vmap: vmap(decay, (0, None))(X[:0], W),

@@ -1,4 +1,4 @@
-"""Sweeps on a machine with a GPU, which is a stand-in: the choice of device, and what crosses over."""
+"""Sweeps on a machine with a GPU, which is a stand-in: where they run, and what crosses over."""
 
 import dataclasses
 import json

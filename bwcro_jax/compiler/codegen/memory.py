@@ -13,6 +13,7 @@ from bwcro_jax.compiler.ir import BOOL, INT32, INT64, UINT32, DType, Shape
 
 Index = tuple[int | Reg, ...]
 
+WARP = 32  # the width of a GPU's tile, so that its threads' accesses to memory coalesce
 _BYTE = np.dtype("u1")
 _ALIGNMENT = 64
 # A small array is an alloca, which LLVM can promote to registers. The rest go in scratch memory,
@@ -214,14 +215,15 @@ def _first_lane(offset: Reg) -> tuple[Reg, Reg]:
 class Allocator:
     """Allocates buffers on the stack, or in scratch memory of `scratch_bytes` bytes.
 
-    A tile has `width` lanes. On a GPU those are threads, whose scratch memory is tiled as the
-    arguments are, and `thread` is this one's index among all `threads`.
+    A tile has `width` lanes. On a GPU those are the threads of a warp, whose scratch memory is
+    tiled as the arguments are, and `thread` is this one's index among all `threads`.
     """
 
     def __init__(
-        self, asm: Assembler, width: int, thread: Reg | None = None, threads: Reg | None = None
+        self, asm: Assembler, thread: Reg | None = None, threads: Reg | None = None
     ) -> None:
-        self.asm, self.width, self._thread, self._threads = asm, width, thread, threads
+        self.asm, self._thread, self._threads = asm, thread, threads
+        self.width = asm.width if thread is None else WARP
         self.scratch_bytes = self._stack_bytes = 0
         self._allocations: dict[str, tuple[int, int, int]] = {}
         self._free: dict[tuple[int, int], list[int]] = collections.defaultdict(list)

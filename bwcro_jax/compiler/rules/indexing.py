@@ -8,7 +8,8 @@ from jax import lax
 
 from bwcro_jax.compiler.graph import Body, Graph
 from bwcro_jax.compiler.ir import INT32, Shape, Value
-from bwcro_jax.compiler.rules.registry import RuleContext, inline, is_key, pack_keys, rule
+from bwcro_jax.compiler.rewriting import is_key
+from bwcro_jax.compiler.rules.registry import RuleContext, inline, pack_keys, rule
 
 _Mode = lax.GatherScatterMode
 _DimensionNumbers = lax.GatherDimensionNumbers | lax.ScatterDimensionNumbers

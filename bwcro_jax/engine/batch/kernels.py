@@ -49,7 +49,7 @@ def _one_trial(leaf: PerLane | np.ndarray) -> jax.ShapeDtypeStruct:
 def compile_for(
     device: Device, function: Callable[..., object], *like: object, donated: Sequence[int] = ()
 ) -> jax.stages.Compiled:
-    place = jax.sharding.SingleDeviceSharding(device)
+    place = jax.sharding.make_single_device_sharding(device)
     jitted = jax.jit(function, in_shardings=place, out_shardings=place, donate_argnums=donated)
     return jitted.lower(*like).compile()
 
@@ -78,7 +78,7 @@ class Kernel(Generic[Result]):
         """On the device, for many calls."""
         # The caller may be inside a `jit` of its own.
         with jax.ensure_compile_time_eval(), jax.enable_x64(self.x64):
-            place = jax.sharding.SingleDeviceSharding(self.device)
+            place = jax.sharding.make_single_device_sharding(self.device)
             return jax.device_put(jax.tree.map(self.tiled, arguments), place)
 
     def __call__(self, *arguments: object, count: int, order: Array | None = None) -> Result:

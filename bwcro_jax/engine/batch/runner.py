@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array
 
 from bwcro_jax.compiler.tiles import Device, from_tiles
-from bwcro_jax.core.component import Tree
 from bwcro_jax.engine.batch.chunks import BLOCK, REVIEW_STEPS, Carry, Fault, chunk_plan
 from bwcro_jax.engine.batch.curves import CurveReducer, Curves
 from bwcro_jax.engine.batch.job import Job, numerics
@@ -143,7 +142,7 @@ class _Run:
         metrics = self._to_host(self.metrics)
         return Totals(self._totals(), metrics, self.curves.finish(), self.engine)
 
-    def _to_host(self, tiled: Tree) -> Tree:
+    def _to_host(self, tiled: object) -> Any:
         # A copy, so that a shard does not keep the whole of a buffer.
         return jax.tree.map(lambda x: from_tiles(np.asarray(x), self.job.lanes).copy(), tiled)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import psutil
 
+from bwcro_jax.compiler.codegen.memory import WARP
 from bwcro_jax.compiler.cpu import HEAVY_BYTES, cpu_width, power_of_two
-from bwcro_jax.compiler.ptx import WARP
 from bwcro_jax.compiler.tiles import Device
 from bwcro_jax.errors import InputError
 
