@@ -1,6 +1,7 @@
 """A structural hash of a jaxpr, which covers its equations and its constants."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -64,8 +65,13 @@ class _JaxprHasher:
                 return str(atom.aval), self._serialize(atom.val)
             return numbers.setdefault(atom, len(numbers))
 
-        lines: list[object] = [self._serialize(getattr(traced, "consts", ()))]
-        lines += [(canonical(x), str(x.aval)) for x in (*jaxpr.constvars, *jaxpr.invars)]
+        # JAX drops an unused constant when its tracer is freed, which a profiler can delay.
+        used = set(map(id, itertools.chain(jaxpr.outvars, *(x.invars for x in jaxpr.eqns))))
+        kept = [id(variable) in used for variable in jaxpr.constvars]
+        consts = itertools.compress(getattr(traced, "consts", ()), kept)
+        lines: list[object] = [self._serialize(list(consts))]
+        variables = (*itertools.compress(jaxpr.constvars, kept), *jaxpr.invars)
+        lines += [(canonical(x), str(x.aval)) for x in variables]
         for equation in jaxpr.eqns:
             atoms = (*equation.invars, *equation.outvars)
             lines.append(

@@ -51,9 +51,9 @@ def run_native(function, *arguments, shared=(), width=8, processor=None):
 
 
 @contextlib.contextmanager
-def _unoptimized_xla():
+def xla_optimizations(on):
     before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", not on)
     try:
         yield
     finally:
@@ -63,7 +63,7 @@ def _unoptimized_xla():
 def run_jax(function, *arguments, shared=()):
     """One call for each trial. Inside `lax.map`, XLA gets the program of seed 192 wrong."""
     jitted, trials = jax.jit(function), len(arguments[_per_trial(arguments, shared).index(True)])
-    with _unoptimized_xla():
+    with xla_optimizations(False):
         rows = [jitted(*_trial(arguments, shared, trial)) for trial in range(trials)]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 

@@ -121,3 +121,11 @@ def test_unbatching_lapack_calls_changes_no_result():
         *(jax.jit(jaxpr_as_fun(x))(stack) for x in (looped, traced)), strict=True
     ):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_an_unused_constant_that_something_keeps_alive_makes_no_difference():
+    def traced(keep):
+        return jax.make_jaxpr(lambda x: (keep(jnp.asarray(np.eye(2))), x + 1)[1])(0.0)
+
+    with_it, without = traced([].append), jax.make_jaxpr(lambda x: x + 1)(0.0)
+    assert fingerprint(with_it) == fingerprint(without)

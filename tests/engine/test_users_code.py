@@ -14,7 +14,9 @@ import pytest
 from jax import lax
 
 import bwcro_jax as bw
+from bwcro_jax.compiler import cache
 from bwcro_jax.engine.batch import sizing
+from tests.compiler.harness import xla_optimizations
 from tests.own_parts import EpsilonGreedy, FixedArm
 
 TWO_ARMS = bw.envs.Bernoulli(means=[0.4, 0.6])
@@ -147,10 +149,13 @@ def test_a_class_that_overrides_step_inherits_no_commitment():
 
 
 @ENGINES
-def test_a_trace_is_that_trial_of_the_sweep_despite_ties(engine):
+def test_a_trace_is_that_trial_of_the_sweep_despite_ties(engine, monkeypatch):
+    """As XLA compiles for users. Unoptimised, it rounds the two programs' step 1 differently."""
+    monkeypatch.setattr(cache, "_xla", cache.LRUCache())
     env, keys = bw.envs.Linear(arms=3, dim=3), {"horizon": 30, "cost": 0.1, "engine": engine}
-    results = swept("linucb", env, trials=30, **keys)
-    traced = [bw.trace("linucb", env, trial=trial, **keys).regret.sum() for trial in range(30)]
+    with xla_optimizations(True):
+        results = swept("linucb", env, trials=30, **keys)
+        traced = [bw.trace("linucb", env, trial=trial, **keys).regret.sum() for trial in range(30)]
     np.testing.assert_allclose(results.regret, traced, rtol=1e-5)
 
 

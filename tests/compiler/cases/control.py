@@ -4,6 +4,7 @@ import numpy as np
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
+import bwcro_jax as bw
 from tests.compiler.cases.registry import case, edge_values, sample
 
 
@@ -26,6 +27,7 @@ def branches_and_loops(x, index, count):
         "no iterations": lax.scan(accumulate, x[0], x[:0]),
         "rotations": [lax.fori_loop(0, n, rotate, (x[0], x[1], x[2])) for n in (index % 7, count)],
         "batched while": [jax.vmap(grown)(x), jax.vmap(jax.vmap(grown))(x)],
+        "inner bw.vmap": bw.vmap(lambda row, n: row * n, (0, None))(x, count),
         "platform": lax.platform_dependent(x, tpu=jnp.flip, default=jnp.negative),
     }
 
