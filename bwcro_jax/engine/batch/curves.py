@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bwcro_jax.compiler import Program
 from bwcro_jax.compiler.tiles import Device, from_tiles
 from bwcro_jax.engine.batch import sizing
 from bwcro_jax.engine.batch.chunks import BLOCK, Carry, CurveValues, Quantities, Skip
@@ -157,9 +158,12 @@ class CurveReducer:
             lanes = _Point(*map(PerLane, columns))
             with jax.enable_x64(True):
                 traced = traced_once(BUILT_IN, _subtree_moments, *shared, lanes)
-                size = sizing.curve_batch(self._engine, self._device, count)
-                kernel = traced.kernel(self._engine, self._device, *size)
-            self._calls[slots] = kernel, kernel.resident(lanes)
+                # On a CPU it is native even beside `xla`, which would take a second to compile it.
+                is_native = self._device.platform == "cpu" and isinstance(traced.program, Program)
+                engine = "native" if is_native else self._engine
+                size = sizing.curve_batch(engine, self._device, count)
+                kernel = traced.kernel(engine, self._device, *size)
+            self._calls[slots] = kernel, jax.tree.map(kernel.tiled, lanes)
         kernel, lanes = self._calls[slots]
         moments = from_tiles(np.asarray(kernel(*shared, lanes, count=count)), count)
         return moments.reshape(*shape, 2, -1).transpose(1, 3, 4, 2, 0)
