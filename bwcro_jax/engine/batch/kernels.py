@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from bwcro_jax.compiler import Program, Signature, Unsupported
 from bwcro_jax.compiler.cache import get_cache_entry
@@ -81,7 +82,7 @@ class Kernel(Generic[Result]):
             place = jax.sharding.make_single_device_sharding(self.device)
             return jax.device_put(jax.tree.map(self.tiled, arguments), place)
 
-    def __call__(self, *arguments: object, count: int, order: Array | None = None) -> Result:
+    def __call__(self, *arguments: object, count: int, order: ArrayLike | None = None) -> Result:
         """Run `count` lanes, as `Signature` describes, and wait for them."""
         leaves = map(self.tiled, jax.tree.leaves((order, arguments)))
         with jax.enable_x64(self.x64), sizing.explaining_lack_of_memory(self.scratch_bytes):

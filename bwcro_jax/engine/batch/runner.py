@@ -4,6 +4,7 @@ Every trial's state stays on the device. After a chunk the host reads three inte
 moments of any curve points; after the last, each trial's totals.
 """
 
+import bisect
 import dataclasses
 import functools
 import time
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from bwcro_jax.compiler.tiles import Device, from_tiles
 from bwcro_jax.engine.batch.chunks import BLOCK, REVIEW_STEPS, Carry, Fault, chunk_plan
@@ -87,7 +89,9 @@ class _Run:
         self.setting = self.kernel.resident(job.setting_of_lanes)
         self.carry: Carry = start(self.setting, job.keys, count=job.lanes)
         self.metrics: dict[str, Array] = {}
-        self.survey(0)
+        self.active, self.first_resumes = job.lanes, 0
+        room = self.kernel.tiles * self.kernel.width
+        self.order: ArrayLike | None = np.arange(room, dtype=np.int32) if self.can_skip else None
 
     def survey(self, done: int) -> None:
         """Raise for any trial that has gone wrong, and pack those that are not being skipped."""
@@ -127,12 +131,11 @@ class _Run:
         return until, window
 
     def finish(self, progress: Progress) -> Totals:
-        horizon, done = int(self.job.setting.horizon), 0
+        horizon, done, reviews = int(self.job.setting.horizon), 0, REVIEW_STEPS.tolist()
         while done < horizon:
             if self.active:
-                review = REVIEW_STEPS[np.searchsorted(REVIEW_STEPS, done, "right")]
-                goal = min(int(review), horizon) if self.can_skip else horizon
-                reached, window = self.advance(done, goal)
+                review = reviews[bisect.bisect(reviews, done)] if self.can_skip else horizon
+                reached, window = self.advance(done, min(review, horizon))
             else:
                 reached, window = self._points_up_to(done, self.first_resumes)
             self.survey(reached)

@@ -14,7 +14,8 @@ from bwcro_jax.compiler.tiles import Device
 from bwcro_jax.errors import InputError
 
 _XLA_TILE_BYTES, _XLA_WIDEST = 2**19, 512
-_CPU_BATCH_BYTES, _MAX_CPU_LANES = 2**26, 8192
+_CPU_BATCH_BYTES, _MAX_CPU_LANES = 2**26, 2**15
+_FEWEST_BUFFER_LANES = 2**12
 _MAX_HEAVY_LANES = 1024  # more would only spread a trial's arrays over more pages
 # An H100 holds 132 × 2,048 threads at once. A job of this size needs under 1 GB on the host.
 _MAX_GPU_LANES, _GPU_BATCH_BYTES = 2**19, 2**31
@@ -52,8 +53,9 @@ def tile_width(engine: str, device: Device, size: Size, lanes: int) -> int:
 
 
 def buffer_lanes(device: Device, size: Size, lanes: int) -> int:
-    """The room in a job's buffers. On a CPU that is one size, and unused pages cost nothing."""
-    return _rounded_up(lanes, min(capacity_on(device, size.held), _MAX_CPU_LANES), 2)
+    """The room in a job's buffers. It has few sizes on a CPU, where unused pages cost nothing."""
+    room = _rounded_up(lanes, _FEWEST_BUFFER_LANES, 8 if device.platform == "cpu" else 2)
+    return max(min(room, capacity_on(device, size.held)), lanes)
 
 
 def curve_batch(engine: str, device: Device, lanes: int) -> tuple[int, int]:
@@ -98,7 +100,7 @@ def fewest_lanes(size: Size) -> int:
 
 def _cpu_capacity(lane_bytes: int) -> int:
     most = _MAX_CPU_LANES if lane_bytes <= HEAVY_BYTES else _MAX_HEAVY_LANES
-    return power_of_two(_CPU_BATCH_BYTES / lane_bytes, 1, most)
+    return power_of_two(_CPU_BATCH_BYTES / (lane_bytes + _RECORD_BYTES), 1, most)
 
 
 def capacity_on(device: Device, lane_bytes: int) -> int:

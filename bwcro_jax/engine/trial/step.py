@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, Obs, Policy, Problem, Pull, State
@@ -137,10 +138,15 @@ def decide(setting: Setting, trial: Trial, obs: Obs) -> calls.StepResult[Any]:
     return policy_step(setting.policy, trial.state, trial.key, number, obs)
 
 
+def _clamped(action: Array, arms: int) -> Array:
+    """An arm that does not exist ends a sweep. Until then the last one stands in for it, so that
+    no use of the arm needs a test of its own."""
+    return jnp.minimum(action.astype(jnp.uint32), np.uint32(arms - 1))
+
+
 def mean_and_gap(means: Array, action: Array) -> tuple[Array, Array]:
     """An action's mean and gap. The gap is NaN for an arm that does not exist."""
-    mean = lax.dynamic_index_in_dim(means, action, keepdims=False, allow_negative_indices=False)
-    exists = action.astype(jnp.uint32) < len(means)
+    mean, exists = means[_clamped(action, len(means))], action.astype(jnp.uint32) < len(means)
     return mean, jnp.where(exists, jnp.max(means) - mean, jnp.nan)
 
 
@@ -183,7 +189,8 @@ def _pull_and_pay(
     noise: Array | None,
 ) -> tuple[Trial, _Payment]:
     """Draw the reward, and buy its label if the policy asked for it."""
-    key, t, arm = trial.key, obs.t, action.astype(jnp.uint32)
+    key, t, arm = trial.key, obs.t, _clamped(action, len(means))
+    action = arm.astype(jnp.int32)
     earlier = None if trial.bought is None else trial.bought[arm]
     position: Position = (t, 0)
     if earlier is not None and setting.config.pairing == "arm":
