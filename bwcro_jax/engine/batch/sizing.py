@@ -14,8 +14,8 @@ from bwcro_jax.compiler.tiles import Device
 from bwcro_jax.errors import InputError
 
 _XLA_TILE_BYTES, _XLA_WIDEST = 2**19, 512
-_CPU_BATCH_BYTES, _MAX_CPU_LANES = 2**26, 2**15
-_FEWEST_BUFFER_LANES = 2**12
+_CPU_BATCH_BYTES, _MAX_CPU_LANES = 2**26, 2**14
+_FEWEST_BUFFER_LANES = 2**11
 _MAX_HEAVY_LANES = 1024  # more would only spread a trial's arrays over more pages
 # An H100 holds 132 × 2,048 threads at once. A job of this size needs under 1 GB on the host.
 _MAX_GPU_LANES, _GPU_BATCH_BYTES = 2**19, 2**31
