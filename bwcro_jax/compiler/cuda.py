@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from bwcro_jax.compiler.ir import Unsupported
 from bwcro_jax.compiler.program import Program
 from bwcro_jax.compiler.ptx import compile_ptx, gpu_module
+from bwcro_jax.errors import InputError
 
 _CUDA_12 = 12_000  # the first version that launches a kernel in the context of its stream
 _kernels: dict[bytes, int] = {}  # by the digest of their PTX. Like a CPU's, they are never freed.
@@ -18,7 +18,7 @@ def _driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise Unsupported("a GPU without the `cuda` extra of bwcro_jax") from None
+        raise InputError("the native engine on a GPU needs the `cuda` extra of bwcro_jax") from None
     return driver
 
 

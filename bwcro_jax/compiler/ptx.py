@@ -3,8 +3,9 @@
 from bwcro_jax.compiler.codegen import kernel
 from bwcro_jax.compiler.codegen.assembler import Assembler, Reg
 from bwcro_jax.compiler.codegen.memory import Allocator
-from bwcro_jax.compiler.ir import INT32, INT64, Unsupported
+from bwcro_jax.compiler.ir import INT32, INT64
 from bwcro_jax.compiler.program import Program
+from bwcro_jax.errors import InputError
 
 # Compute capabilities. The driver compiles PTX for any GPU that is at least as new, and later
 # GPUs add no instruction that this code could use.
@@ -40,7 +41,7 @@ def gpu_module(program: Program) -> kernel.Module:
 def compile_ptx(module: kernel.Module, capability: int) -> str:
     """PTX for a GPU of this compute capability, such as 90 for an H100."""
     if capability < _ARCHITECTURES[0]:
-        raise Unsupported(f"a GPU of compute capability {capability / 10}")
+        raise InputError(f"the native engine needs compute capability 7.5, not {capability / 10}")
     architecture = max(known for known in _ARCHITECTURES if known <= capability)
     with kernel.LLVM_LOCK:
         machine = kernel.target("nvptx64-nvidia-cuda").create_target_machine(

@@ -60,7 +60,7 @@ def native_program(entry: CacheEntry, signature: Signature) -> Program | Unsuppo
         except Unsupported as obstacle:
             return obstacle
 
-    return entry.compiled("native", ("lowered", signature), lowered)
+    return entry.compiled("native", (signature, jax.threefry_partitionable.value), lowered)
 
 
 def no_native_rule(obstacle: object) -> InputError:
@@ -126,13 +126,12 @@ def _on_xla(
         current = given.copy()
         for place, result in zip(signature.donated, results, strict=False):
             current[place] = result
-        # Indexing by lanes puts them first.
-        parts = function(
-            *(
-                x if not own else jnp.moveaxis(x[where], 0, -1) if order else x[where]
-                for x, own in zip(current, signature.per_trial, strict=True)
-            )
-        )
+
+        def tile_of(x: Array) -> Array:  # indexing by lanes puts them first
+            return jnp.moveaxis(x[where], 0, -1) if order else x[where]
+
+        pairs = zip(current, signature.per_trial, strict=True)
+        parts = function(*(tile_of(x) if own else x for x, own in pairs))
         return [
             result.at[where].set(jnp.moveaxis(part, -1, 0) if order else part)
             for result, part in zip(results, parts, strict=True)

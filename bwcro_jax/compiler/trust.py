@@ -17,11 +17,11 @@ import llvmlite
 
 from bwcro_jax.atomic import write_atomically
 from bwcro_jax.compiler import cuda
-from bwcro_jax.compiler.ir import Unsupported
 from bwcro_jax.compiler.tiles import Device
+from bwcro_jax.errors import InputError
 from bwcro_jax.machine import toolchain
 
-_CHILD = ["-m", "bwcro_jax.debug.self_check"]
+_CHILD = ["-P", "-m", "bwcro_jax.debug.self_check"]
 _TIMEOUT_SECONDS = 300
 _lock, _failures = threading.Lock(), dict[Device, str]()
 
@@ -34,10 +34,10 @@ def _verdict_file(gpu: Device) -> Path:
 
 
 def _run_child(device: Device) -> str:
-    # It needs the CPU as well, this very package, and only what memory its parent has left.
+    # It needs the CPU as well, the parent's packages, and only what memory its parent has left.
     settings = {
         "JAX_PLATFORMS": "cpu" if device.platform == "cpu" else "",
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path]),
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     command = [sys.executable, *_CHILD, device.platform, str(device.local_hardware_id)]
@@ -64,8 +64,8 @@ def self_check(device: Device, *, again: bool = False) -> str:
         return _run_child(device)
     try:
         path = _verdict_file(device)
-    except (Unsupported, RuntimeError) as error:
-        return f"it cannot use {error}" if isinstance(error, Unsupported) else str(error)
+    except (InputError, RuntimeError) as error:
+        return str(error)
     if path.exists() and not again:
         return path.read_text("utf-8")
     failure = _run_child(device)

@@ -70,14 +70,21 @@ def vmap(
             return as_words(jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))())
 
         words = as_words(list(traced.consts))
-        if traced.effects:  # which only JAX's own rules can order and map
-            _fall_back(engine, "a side effect, such as printing")
+        if obstacle := _obstacle_to_primitive(traced):
+            _fall_back(engine, obstacle)
             results = flat(*words)
         else:
             results = [x[0] for x in _bind(flat, words, [False] * len(words), 1, engine)]
         return with_keys(jax.tree.unflatten(jax.tree.structure(shapes), results), shapes)
 
     return jax.vmap(f if engine == "xla" else one_lane, in_axes)
+
+
+def _obstacle_to_primitive(traced: ClosedJaxpr) -> str | None:
+    """What only JAX's own rules can map and differentiate."""
+    if any(jax.typeof(x).manual_axis_type.varying for x in traced.consts):
+        return "`shard_map` unless it has check_vma=False"
+    return "a side effect, such as printing" if traced.effects else None
 
 
 def _fall_back(engine: Engine, obstacle: object) -> None:
@@ -158,13 +165,10 @@ def _lower(
     if not all(map(is_trusted, gpus)):
         return plain(*operands)
     width = _width(program, lanes, threads) if on_cpu else WARP
-    run = tiles.map_tiles(
-        entry, signature, Target("native", on_cpu, width, threads), -(-lanes // width)
-    )
-    tiled = (
-        tiles.to_tiles(x, width) if own else x for x, own in zip(operands, mapped, strict=True)
-    )
-    return [tiles.from_tiles(x, lanes) for x in run(np.int32(lanes), *tiled)]
+    target, pairs = Target("native", on_cpu, width, threads), zip(operands, mapped, strict=True)
+    run = tiles.map_tiles(entry, signature, target, -(-lanes // width))
+    results = run(np.int32(lanes), *(tiles.to_tiles(x, width) if own else x for x, own in pairs))
+    return [tiles.from_tiles(x, lanes) for x in results]
 
 
 def _batch(

@@ -1,8 +1,6 @@
 """`bwcro check`: the machine, a self-check of the native engine, and a short benchmark."""
 
-import functools
 import importlib.metadata
-import math
 import os
 import platform
 import time
@@ -13,10 +11,11 @@ import jax
 import psutil
 
 from bwcro_jax import envs
-from bwcro_jax.compiler import Unsupported, cuda, host
+from bwcro_jax.compiler import cuda, host
 from bwcro_jax.compiler.tiles import Device, Engine
 from bwcro_jax.compiler.trust import self_check
 from bwcro_jax.engine.batch.devices import choose_devices, default_devices
+from bwcro_jax.errors import InputError
 from bwcro_jax.machine import core_count, processor_name, toolchain
 from bwcro_jax.sweep.run import run
 
@@ -27,8 +26,9 @@ _WORKLOADS: dict[str, dict[str, Any]] = {
     "voi, k = 10": {"policies": "voi", "env": envs.BernoulliPrior(arms=10)},
     "LinUCB, d = k = 5": {"policies": "linucb", "env": envs.Linear()},
 }
+_TABLE = "\n| sweep | engine | ns a trial-step | trials | first call, s |\n|---|---|--:|--:|--:|"
 _HORIZON = 2000
-_MOST_TRIALS = 2**21
+_GROWTH, _MOST_TRIALS = 4, 2**20
 
 
 def _machine(devices: list[Device]) -> Iterator[str]:
@@ -42,13 +42,13 @@ def _machine(devices: list[Device]) -> Iterator[str]:
     for gpu in (device for device in devices if device.platform != "cpu"):
         try:
             yield f"{gpu.device_kind}, with a driver for {cuda.driver_version()}"
-        except (Unsupported, RuntimeError) as error:
-            yield f"{gpu.device_kind}, with no driver: {error}"
+        except (InputError, RuntimeError) as error:
+            yield f"{gpu.device_kind}: {error}"
     yield from (f"{key}={value}" for key, value in os.environ.items() if key.startswith(_SETTINGS))
 
 
 def _timing(keys: dict[str, Any], device: Device, engine: Engine, seconds: float) -> str:
-    """It grows a sweep for about `seconds`, and times the second run of the last size."""
+    """It grows a sweep for about `seconds`, and times the last size."""
 
     def timed(trials: int) -> float:
         began = time.perf_counter()
@@ -57,12 +57,11 @@ def _timing(keys: dict[str, Any], device: Device, engine: Engine, seconds: float
         return time.perf_counter() - began
 
     trials, end = 256, time.perf_counter() + seconds
-    first = timed(trials)
-    while (taken := timed(trials)) < (
-        left := end - time.perf_counter()
-    ) / 6 and trials < _MOST_TRIALS:
-        trials = min(trials << min(int(math.log2(left / 3 / taken)), 5), _MOST_TRIALS)
-        timed(trials)  # which may compile for this size
+    first, taken = timed(trials), timed(trials)
+    # Each size runs twice, since the first run may compile for it.
+    while trials < _MOST_TRIALS and time.perf_counter() + 2 * _GROWTH * taken < end:
+        trials *= _GROWTH
+        taken = min(timed(trials), timed(trials))
     return f"{1e9 * taken / trials / _HORIZON:,.3f} | {trials:,} | {first:.1f}"
 
 
@@ -75,22 +74,18 @@ def check(seconds: float, progress: Callable[[str], None]) -> tuple[str, bool]:
     for device in devices:
         progress(f"Checking the native engine on {device.device_kind}")
         failure = self_check(device, again=True)
-        lines.append(
-            f"- Self-check on {device.device_kind}: {f'FAILED: {failure}' if failure else 'passed'}"
-        )
+        verdict = f"FAILED: {failure}" if failure else "passed"
+        lines.append(f"- Self-check on {device.device_kind}: {verdict}")
         passed &= not failure
         if not failure:
             runs.setdefault((device.device_kind, "native"), device)
         runs.setdefault((device.device_kind, "xla"), device)
     if seconds:
-        lines += [
-            "",
-            "| sweep | engine | ns a trial-step | trials | first call, s |",
-            "|---|---|--:|--:|--:|",
-        ]
-        each = functools.partial(_timing, seconds=seconds / len(runs) / len(_WORKLOADS))
+        lines.append(_TABLE)
+        share = seconds / len(runs) / len(_WORKLOADS)
         for name, keys in _WORKLOADS.items():
             progress(f"Timing {name}")
             for (kind, engine), device in runs.items():
-                lines.append(f"| {name} | {engine} on {kind} | {each(keys, device, engine)} |")
+                timing = _timing(keys, device, engine, seconds=share)
+                lines.append(f"| {name} | {engine} on {kind} | {timing} |")
     return "\n".join(lines), passed

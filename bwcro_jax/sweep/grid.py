@@ -16,7 +16,7 @@ from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.env import reads_data, rejects_rounds
 from bwcro_jax.core.policy import is_fitted_to_data, is_solved_per_cell
 from bwcro_jax.core.problem import check_labels
-from bwcro_jax.engine.batch.job import stack_cells
+from bwcro_jax.engine.batch.job import aligned, stack_cells
 from bwcro_jax.engine.batch.program import check_trial, first_programs
 from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.engine.scope import BUILT_IN, Scope, runs_users_code
@@ -97,13 +97,20 @@ def _bytes_per_trial(spec: Spec, names: Sequence[str], problem: Problem, metrics
     return total + 8 * spec.curve_points * curves * ("trial_curves" in spec.keep)
 
 
+def _with_aligned_data(env: Env) -> Env:
+    """Once for the sweep, where `stack_cells` would copy a large log for each set of cells."""
+    if runs_users_code(env):
+        return env
+    return jax.tree.map(lambda x: aligned(x) if isinstance(x, np.ndarray) else x, env)
+
+
 class _LoadedEnv:
     """One of a spec's environments, loaded at each point of its own axes."""
 
     def __init__(self, env: Env, spec: Spec) -> None:
         self.axes, self.reads_data = find_axes(env), reads_data(env)
         self.by_values = {
-            tuple(point.values()): load_env(bind_axes(env, point), spec.folder)
+            tuple(point.values()): _with_aligned_data(load_env(bind_axes(env, point), spec.folder))
             for point in grid_points(self.axes)
         }
         self.problems = [problem_of(each) for each in self.by_values.values()]

@@ -174,6 +174,18 @@ def test_what_does_not_compile_falls_back_with_a_warning_or_is_refused(function,
         native(function)(X)
 
 
+def test_inside_shard_map_it_compiles_only_without_varying_types():
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "shards"), jax.P("shards")
+
+    def sines(check_vma):
+        where = {"mesh": mesh, "in_specs": spec, "out_specs": spec, "check_vma": check_vma}
+        return jax.jit(jax.shard_map(bw.vmap(jnp.sin), **where))(X)
+
+    np.testing.assert_allclose(sines(False), np.sin(X), atol=1e-6)
+    with pytest.warns(UserWarning, match="check_vma=False"):
+        np.testing.assert_allclose(sines(True), np.sin(X), atol=1e-6)
+
+
 def test_bad_arguments_are_named():
     with pytest.raises(bw.InputError, match="did you mean 'native'"):
         bw.vmap(jnp.sin, engine="natve")

@@ -17,6 +17,7 @@ from bwcro_jax.engine.trial import streams
 from bwcro_jax.engine.trial.setting import Setting, portable_numerics
 
 Precision = Literal["float32", "float64"]
+_SHARED_BYTES = 2**16  # a smaller array costs nothing to copy
 
 
 @contextlib.contextmanager
@@ -84,7 +85,7 @@ class Job:
 
 def aligned(array: np.ndarray) -> np.ndarray:
     """At the start of a cache line, so that all jobs on a CPU share it: JAX copies any other."""
-    if not array.ctypes.data % 64:
+    if array.nbytes < _SHARED_BYTES or (array.flags.c_contiguous and not array.ctypes.data % 64):
         return array
     memory = np.empty(array.nbytes + 64, np.uint8)
     copy = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)

@@ -79,7 +79,8 @@ class Programs:
         self, device: Device, asked: Engine, lanes: int, size: sizing.Size
     ) -> tuple[Kernel[chunks.Carry], Kernel[chunks.Chunk], str]:
         """`start(setting, keys)`, `advance(setting, carry, chunk_plan)`, and their engine."""
-        engine, room = self.engine_on(device, asked), sizing.buffer_lanes(device, size, lanes)
+        engine = self.engine_on(device, asked)
+        room = sizing.buffer_lanes(engine, device, size, lanes)
         width, functions = self.width(device, engine, lanes, size), (self.start, self.advance)
         start, advance = kernels_within_memory(functions, engine, device, width, room)
         return start, advance, engine

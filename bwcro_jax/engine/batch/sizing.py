@@ -52,10 +52,12 @@ def tile_width(engine: str, device: Device, size: Size, lanes: int) -> int:
     return min(_rounded_up(lanes, 1024, 4), max(capacity_on(device, size.held), lanes))
 
 
-def buffer_lanes(device: Device, size: Size, lanes: int) -> int:
-    """The room in a job's buffers. It has few sizes on a CPU, where unused pages cost nothing."""
-    room = _rounded_up(lanes, _FEWEST_BUFFER_LANES, 8 if device.platform == "cpu" else 2)
-    return max(min(room, capacity_on(device, size.held)), lanes)
+def buffer_lanes(engine: str, device: Device, size: Size, lanes: int) -> int:
+    """The room in a job's buffers. It has few sizes on a CPU, where unused pages cost nothing,
+    and one on `xla` there, so that a trial always meets the same machine code."""
+    on_cpu, most = device.platform == "cpu", capacity_on(device, size.held)
+    room = _rounded_up(lanes, _FEWEST_BUFFER_LANES, 8 if on_cpu else 2)
+    return max(most if on_cpu and engine == "xla" else min(room, most), lanes)
 
 
 def curve_batch(engine: str, device: Device, lanes: int) -> tuple[int, int]:
