@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import bwcro_jax as bw
 from bwcro_jax import policies as p
-from bwcro_jax.compiler.codegen.kernel import optimize_module
+from bwcro_jax.compiler.cpu import cpu_module
 from bwcro_jax.engine.batch import runner
 from tests.marks import slow_except
 
@@ -26,7 +26,7 @@ def two_armed(policies=POLICIES, gap=0.3, **keys):
 
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)
 @given(
-    gap=st.floats(0, 1),
+    gap=st.just(0.0) | st.floats(1e-4, 1),  # float32 cannot hold a smaller one, and says so
     cost=st.sampled_from([0, 1e-3, 0.1, 1, 7.5, 1e4]),
     horizon=st.integers(1, 3000),
     trials=st.integers(1, 300),
@@ -197,7 +197,7 @@ def test_float32_makes_the_decisions_of_float64_with_contexts():
     assert np.mean(agreed) >= 0.9
 
 
-def test_a_grid_traces_a_policy_once_and_the_next_sweep_compiles_nothing(monkeypatch):
+def test_a_grid_traces_a_policy_once_and_the_next_sweep_compiles_no_steps(monkeypatch):
     calls, compiles = collections.Counter(), []
 
     class Counting(p.WiW):
@@ -213,19 +213,19 @@ def test_a_grid_traces_a_policy_once_and_the_next_sweep_compiles_nothing(monkeyp
             calls["update"] += 1
             return super().update(state, action, reward)
 
-    def noting(*arguments):
-        compiles.append("native")
-        return optimize_module(*arguments)
+    def noting(program, *arguments):
+        compiles.extend(["steps"] if program.signature.donated else [])
+        return cpu_module(program, *arguments)
 
     first = two_armed(
         Counting(), gap=np.linspace(0, 1, 20), cost=np.geomspace(0.1, 9, 20), trials=3
     )
     assert first.regret.shape == (1, 20, 20, 3)
     assert calls == {"init": 1, "step": 1, "update": 1}
-    monkeypatch.setattr("bwcro_jax.compiler.codegen.kernel.optimize_module", noting)
+    monkeypatch.setattr("bwcro_jax.compiler.cpu.cpu_module", noting)
     two_armed(Counting(delta=0.1), gap=np.linspace(0, 0.5, 20), cost=range(20), horizon=[50, 99])
     two_armed(Counting(), cost=1.0, trials=500)
     assert not compiles
     two_armed(Alternating(), precision="float64", keep="arm_counts")
-    assert compiles
+    assert compiles == ["steps"]
     assert calls == {"init": 3, "step": 3, "update": 3}

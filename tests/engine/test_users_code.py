@@ -176,7 +176,8 @@ def test_eigenvalues_on_every_core_do_not_deadlock():
     """In a process of its own, which can be ended, and whose JAX has a pool of two threads."""
     two_cores = "import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])"
     script = (two_cores if hasattr(os, "sched_setaffinity") else "") + DEADLOCK
-    fewest_labels = int(subprocess.check_output([sys.executable, "-c", script], timeout=300))
+    command, on_cpu = [sys.executable, "-c", script], os.environ | {"JAX_PLATFORMS": "cpu"}
+    fewest_labels = int(subprocess.check_output(command, env=on_cpu, timeout=300))
     assert 5 <= fewest_labels < 50  # each label adds a context of length 1 to five eigenvalues
 
 
@@ -189,6 +190,7 @@ class Wasteful(FixedArm):
 
 
 @ENGINES
+@pytest.mark.usefixtures("on_cpu")
 def test_large_temporaries_narrow_a_batch_or_are_refused(engine, monkeypatch):
     keys = {"horizon": 6, "trials": 20, "engine": engine, "workers": 1}
     monkeypatch.setattr(sizing, "_XLA_WIDEST", 16)
