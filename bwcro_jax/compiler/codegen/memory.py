@@ -71,10 +71,13 @@ class Buffer:
         return _BYTE if self.dtype == BOOL and self.bool_as_byte else self.dtype
 
     @property
+    def _is_large(self) -> bool:
+        return math.prod(self.shape) > _MAX_IN_REGISTERS
+
+    @property
     def _use_masked_store(self) -> bool:
         """A masked store saves a load and a blend, but keeps its array out of registers."""
-        large = math.prod(self.shape) > _MAX_IN_REGISTERS
-        return self.asm.avx512 and self.varying and large and self.dtype.itemsize >= 4
+        return self.asm.avx512 and self.varying and self._is_large and self.dtype.itemsize >= 4
 
     def lane(self, column: Reg) -> "Buffer":
         """One lane of a varying array."""
@@ -86,9 +89,11 @@ class Buffer:
         asm, scalar = self.asm, scalar_type(self._storage_dtype)
         if isinstance(offset, int) and not offset:
             return f"ptr {self.pointer}"
-        if isinstance(offset, int):  # folded here, or LLVM would not keep the array in registers
+        # LLVM moves an array to registers only if each of its offsets is a literal.
+        if isinstance(offset, int) and not (self.varying and self._is_large):
             offset = asm.const(offset * self.stride, INT64)
         else:
+            offset = asm.const(offset, INT64) if isinstance(offset, int) else offset
             offset = offset if offset.varying else offset.cast("sext", INT64)
             offset = _no_wrap("mul", offset, offset.like(self.stride))
         if offset.varying and self.varying:
