@@ -140,4 +140,6 @@ def _on_xla(
     results = [given[place] for place in signature.donated]
     avals = list[Any](traced.out_avals)[len(results) :]
     results += [jnp.zeros((tiles, *aval.shape, width), aval.dtype) for aval in avals]
+    if tiles == 1:
+        return one_tile(jnp.int32(0), results)
     return lax.fori_loop(jnp.int32(0), -(-count // width), one_tile, results)

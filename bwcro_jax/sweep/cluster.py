@@ -52,6 +52,7 @@ _CONNECT_SECONDS = 10
 _CACHED = type(functools.cache(abs))
 _import_lock = threading.RLock()
 _packed_here = weakref.WeakValueDictionary[str, "_PickledCode"]()
+_aligned = weakref.WeakValueDictionary[str, np.ndarray]()  # by Dask's key, for concurrent tasks
 _unpacked = LRUCache(64)  # a structure and its scope, by the name of their `_PickledCode`
 
 
@@ -257,12 +258,17 @@ def _unpack_job(
     return restore(*(original or _unpacked.get(code.name, load_first_match)))
 
 
+def _aligned_once(key: str, array: np.ndarray) -> np.ndarray:
+    found = _aligned.get(key)
+    return _aligned.setdefault(key, aligned(array)) if found is None else found
+
+
 def _run_on_worker(client_toolchain: str, packed: bytes, *arrays: np.ndarray) -> Shard:
     worker = f"the Dask worker {distributed.get_worker().address}"
     if (own := toolchain()) != client_toolchain:
         raise InputError(f"{worker} has {own}, and the client {client_toolchain}; install the same")
-    task, code, leaves, expected = pickle.loads(packed)
-    shared = map(aligned, arrays)
+    task, code, leaves, expected, keys = pickle.loads(packed)
+    shared = map(_aligned_once, keys, arrays)
     leaves = [next(shared) if leaf is None else leaf for leaf in leaves]
     with naming(f"{task.block.title} cannot run on {worker}"):
         job = _unpack_job(task.job, code, leaves, expected)
@@ -353,10 +359,12 @@ class ClusterExecutor:
             code = _pack_code(job)
         leaves = [None if is_shared(leaf) else leaf for leaf in jax.tree.leaves(job.setting)]
         bare = dataclasses.replace(task, job=dataclasses.replace(job, **unset))
-        packed = pickle.dumps((bare, code, leaves, _fingerprint_of(job)))
+        sent = bare, code, leaves, _fingerprint_of(job)
         with _translate_errors():
+            shared = self._shared_futures(task)
+            packed = pickle.dumps((*sent, [each.key for each in shared]))
             future: Future[Shard] = self._executor.submit(
-                _run_on_worker, toolchain(), packed, *self._shared_futures(task)
+                _run_on_worker, toolchain(), packed, *shared
             )
         future.add_done_callback(lambda _: progress(job.lanes * int(job.setting.horizon)))
         return future

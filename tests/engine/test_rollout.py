@@ -136,3 +136,12 @@ def test_labels_are_refused_as_a_sweep_refuses_them(keys, message):
         under(bw.Labels(**keys))
     with pytest.raises(bw.InputError, match=message):
         bw.run(env=bw.envs.TwoArmed(gap=0.3), policies="ucb", horizon=9, cost=1, labels=keys)
+
+
+def test_its_matrix_products_are_in_full_precision_as_a_sweeps_are():
+    def regret(key):
+        return bw.rollout(bw.policies.LinUCB(), bw.envs.Linear(), key, horizon=3, cost=1).regret
+
+    with jax.default_matmul_precision("tensorfloat32"):
+        program = str(jax.make_jaxpr(regret)(jax.random.key(0)))
+    assert program.count("precision=(Precision.HIGHEST") == program.count("dot_general[") > 0

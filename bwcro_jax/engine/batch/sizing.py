@@ -16,7 +16,7 @@ from bwcro_jax.errors import InputError
 _XLA_TILE_BYTES, _XLA_WIDEST = 2**19, 512
 _CPU_BATCH_BYTES, _MAX_CPU_LANES = 2**26, 2**14
 _FEWEST_BUFFER_LANES = 2**11
-_MAX_HEAVY_LANES = 1024  # more would only spread a trial's arrays over more pages
+_MAX_HEAVY_LANES = 1024  # their steps dwarf the cost of a call, so more would only take memory
 # An H100 holds 132 × 2,048 threads at once. A job of this size needs under 1 GB on the host.
 _MAX_GPU_LANES, _GPU_BATCH_BYTES = 2**19, 2**31
 # Per lane: the state in, out and in temporaries; a block's draws, and a chunk's curves.
