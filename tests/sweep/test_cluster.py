@@ -52,7 +52,7 @@ def test_a_users_policy_and_data_reach_workers_that_see_neither_file(client, tmp
     )
     rows = np.random.default_rng(0).normal(size=(300, 2))
     (tmp_path / "spec.toml").write_text(
-        "horizon = 40\ncost = 1\ntrials = 20000\n"
+        "horizon = 40\ncost = 1\ntrials = 40000\n"
         '[policies.a]\nkind = "only_on_the_client:Frugal"\nfirst = [3, 7]'
     )
     env = bw.envs.Classification(features=rows, labels=rows[:, 0] > 0.5)
