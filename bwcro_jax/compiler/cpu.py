@@ -1,11 +1,14 @@
-"""The CPU target: JIT-compiled machine code, with one trial in each SIMD lane."""
+"""The CPU target: JIT-compiled machine code.
+
+A tile has one trial in each SIMD lane. In a tile of one trial, the lanes hold its arrays' elements.
+"""
 
 import contextlib
 import ctypes
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -14,7 +17,8 @@ import numpy as np
 from bwcro_jax.compiler.codegen import kernel
 from bwcro_jax.compiler.codegen.assembler import Assembler, Reg
 from bwcro_jax.compiler.codegen.memory import Allocator
-from bwcro_jax.compiler.ir import INT32, INT64, Unsupported
+from bwcro_jax.compiler.codegen.nests import VECTOR
+from bwcro_jax.compiler.ir import INT32, INT64, Shape, Unsupported
 from bwcro_jax.compiler.program import Program
 
 _CACHE_LINE = 64
@@ -22,6 +26,7 @@ _CACHE_LINE = 64
 _LIGHT_BYTES = 2**9
 HEAVY_BYTES = 2**12  # a step takes so long that it pays to compile for fewer trials
 _MAX_TILE_BYTES = 2**28
+_WIDE_MATRIX = 64  # rows and columns
 
 
 class Processor(NamedTuple):
@@ -84,6 +89,14 @@ def check_host() -> None:
         raise Unsupported(f"the processor {triple}")
 
 
+def is_wide(shapes: Iterable[Shape]) -> bool:
+    """Whether a trial that updates such arrays should have a tile to itself.
+
+    A matrix for each lane would overflow the cache, and its own rows can fill the vectors.
+    """
+    return any(len(shape) > 1 and min(shape[-2:]) >= _WIDE_MATRIX for shape in shapes)
+
+
 def cpu_width(step_bytes: int, held_bytes: int, lanes: int) -> int:
     """The lanes of a tile, given the bytes that each works on in a step, and all that it holds."""
     vectors = 2 if step_bytes <= _LIGHT_BYTES else 1
@@ -101,7 +114,7 @@ def cpu_module(program: Program, width: int, processor: Processor) -> kernel.Mod
     """`run(arrays, scratch, first, stop)`, which runs the tiles from lane `first` up to `stop`."""
     asm = Assembler(width, processor.has_fma, avx512=processor.vector_bytes == 64)
     allocator = Allocator(asm)
-    registers_per_vector = -(-4 * width // processor.vector_bytes)
+    registers_per_vector = -(-4 * (width if width > 1 else VECTOR) // processor.vector_bytes)
     accumulators = (processor.registers * 3 // 4) // registers_per_vector
     for place in range(program.num_arrays):
         entry = asm.assign(f"getelementptr ptr, ptr %arrays, i64 {place}")

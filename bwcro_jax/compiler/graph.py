@@ -13,6 +13,8 @@ Body = Callable[..., Sequence[Value]]
 Type = tuple[Shape, DType]
 
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "is_finite"}
+_MONOIDS = {"add", "mul", "max", "min", "and", "or", "xor"}
+_LONG_ROW = 64
 
 
 def _types(values: Sequence[Value]) -> list[Type]:
@@ -27,6 +29,13 @@ def _unbroadcast(value: Value) -> Value:
     """The scalar that `value` is a broadcast of, or else `value` itself."""
     is_splat = value.op and value.kind == "view" and not value.op.inputs[0].shape
     return value.op.inputs[0] if value.op and is_splat else value
+
+
+def _has_long_rows(x: Value) -> bool:
+    """Whether its last axis is long, and is not a column of the array that it views."""
+    source, strides = (x.op.inputs[0], x.op.attribute) if x.op and x.kind == "view" else (x, ())
+    followed = [inner for inner, stride in enumerate(strides) if stride.axis == len(x.shape) - 1]
+    return x.shape[-1] >= _LONG_ROW and all(set(source.shape[i + 1 :]) <= {1} for i in followed)
 
 
 class Graph:
@@ -169,16 +178,19 @@ class Graph:
         items: Sequence[Value],
         axes: Sequence[int],
         combine: Body,
-        cse_key: Hashable = None,
+        name: str | None = None,
     ) -> list[Value]:
-        """Reduce `axes` of `items`, which share one shape, by `combine(*accumulators, *items)`."""
+        """Reduce `axes` of `items`, which share one shape, by `combine(*accumulators, *items)`.
+
+        A `name` stands for `combine`. If it is a monoid's, a long row is reduced in partial totals.
+        """
         kept = [axis for axis in range(len(items[0].shape)) if axis not in axes]
         shape = tuple(items[0].shape[axis] for axis in kept)
         inputs = [*inits, *(self.transpose(item, [*kept, *axes]) for item in items)]
         types = [(shape, init.dtype) for init in inits]
-        return self._add(
-            "fold", inputs, types, None, [self.region(_scalars(inputs), combine)], cse_key
-        )
+        is_split = name in _MONOIDS and all(map(_has_long_rows, inputs[len(inits) :]))
+        regions = [self.region(_scalars(inputs), combine)]
+        return self._add("fold", inputs, types, name if is_split else None, regions, name)
 
     def cond(self, index: Value, branches: Sequence[Body]) -> list[Value]:
         """An index that is out of range selects the last branch."""

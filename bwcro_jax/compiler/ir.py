@@ -9,7 +9,9 @@
     take     a gather: out[i] = x[i0[i], i1[i], ...], for in-bounds inputs (x, i0, i1, ...)
     put      a scatter: x with x[i0[i], ...] = new[i], for inputs (x, new, i0, ...). A region
              combines old and new. An update out of bounds on an axis in `attribute` is dropped
-    fold     a reduction: a region accumulates inputs (*inits, *items) in order over the last axes
+    fold     a reduction: a region accumulates inputs (*inits, *items) in order over the last axes.
+             If `attribute` names the monoid that it applies, item i of the very last axis joins
+             the partial total i mod `PARTIAL_TOTALS`, and those are then merged by halves
     cond     the results of the region that its input selects
     while    regions (test, body) over loop-carried values, which start as its inputs
 
@@ -30,6 +32,7 @@ BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(
     np.dtype, ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
 )
 MAX_ELEMENTS = 2**31 - 1  # an index is an int32
+PARTIAL_TOTALS = 16  # on every target, so that a sum is rounded alike however it is vectorised
 
 
 class Unsupported(Exception):

@@ -19,8 +19,8 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from bwcro_jax.compiler import tiles
 from bwcro_jax.compiler.cache import get_cache_entry
 from bwcro_jax.compiler.codegen.memory import WARP
-from bwcro_jax.compiler.cpu import cpu_width
-from bwcro_jax.compiler.ir import Unsupported
+from bwcro_jax.compiler.cpu import cpu_width, is_wide
+from bwcro_jax.compiler.ir import Unsupported, Value
 from bwcro_jax.compiler.program import Program, Signature
 from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.compiler.tiles import Engine, Target
@@ -131,14 +131,17 @@ def _inner_maps(jaxpr: Jaxpr, in_loop: bool = False) -> Iterator[tuple[int, bool
             yield from _inner_maps(inner, in_loop or equation.primitive.name in ("scan", "while"))
 
 
-def _width(program: Program, lanes: int, threads: int) -> int:
-    """From what its largest loop carries. A step touches little of a `scan`'s stacked results."""
-    step = held = 0
+def _carries(program: Program) -> Iterator[tuple[list[Value], list[Value]]]:
+    """What each loop works on, and all that it holds, which includes a `scan`'s stacked results."""
     for loop in (op for op in program.region.walk() if op.kind == "while"):
-        sizes = [(x.size * x.dtype.itemsize, x.kind == "empty") for x in loop.inputs]
-        step = max(step, sum(size for size, is_stack in sizes if not is_stack))
-        held = max(held, sum(size for size, _ in sizes))
-    share = -(-lanes // threads)
+        yield [x for x in loop.inputs if x.kind != "empty"], loop.inputs
+
+
+def _width(program: Program, lanes: int, threads: int) -> int:
+    sizes = [
+        [sum(x.size * x.dtype.itemsize for x in xs) for xs in pair] for pair in _carries(program)
+    ]
+    (step, held), share = np.max([[0, 0], *sizes], axis=0).tolist(), -(-lanes // threads)
     return min(cpu_width(step, held, share), 1 << (share - 1).bit_length())
 
 
@@ -162,9 +165,10 @@ def _lower(
         _fall_back(engine, program)
         return plain(*operands)
     gpus = [] if on_cpu or engine == "native" else jax.local_devices(backend="gpu")
-    if not all(map(is_trusted, gpus)):
+    wide = is_wide(x.shape for working, _ in _carries(program) for x in working)
+    if gpus and (wide or not all(map(is_trusted, gpus))):
         return plain(*operands)
-    width = _width(program, lanes, threads) if on_cpu else WARP
+    width = WARP if not on_cpu else 1 if wide else _width(program, lanes, threads)
     target, pairs = Target("native", on_cpu, width, threads), zip(operands, mapped, strict=True)
     run = tiles.map_tiles(entry, signature, target, -(-lanes // width))
     results = run(np.int32(lanes), *(tiles.to_tiles(x, width) if own else x for x, own in pairs))

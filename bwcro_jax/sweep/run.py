@@ -118,7 +118,7 @@ def run(
 
 def _local_devices(grid: Grid, builder: ResultBuilder) -> list[Device]:
     spec, began_on = grid.spec, next(iter(builder.devices), "")
-    batches = ((len(x.cells) * spec.trials, x.horizon * x.size.step) for x in grid.groups)
+    batches = ((len(x.cells) * spec.trials, x.horizon, x.size) for x in grid.groups)
     devices = choose_devices(spec.engine, large=is_worth_a_gpu(batches), began_on=began_on)
     for device in devices if spec.engine == "auto" else ():
         is_trusted(device)  # here, where Ctrl-C can stop a self-check

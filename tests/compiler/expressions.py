@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 _LARGEST_FLOAT = 50
-_LARGEST_SIZE = 400
+_LARGEST_SIZE = 5000
 
 
 def clamp_floats(x):

@@ -1,9 +1,11 @@
 """`python -m tests.compiler.fuzz FIRST STOP` checks the generated programs of those seeds.
 
-From seed 0, it also checks the cases that are too slow for the test suite.
+From seed 0, it also checks the cases that are too slow for the test suite, and every case with
+vectors within a trial.
 """
 
 import contextlib
+import dataclasses
 import faulthandler
 import functools
 import sys
@@ -17,7 +19,7 @@ from tests.compiler.guards import bounds_checking
 from tests.compiler.harness import assert_same, run_jax, run_native
 from tests.compiler.programs import generated
 
-_WIDTHS = (4, 8, 1, 16, 4, 2, 32)
+_WIDTHS = (4, 1, 8, 1, 16, 1, 2, 1, 32, 1, 4)  # a width of 1 vectorises within the trial
 _TIMEOUT_SECONDS = 600
 
 
@@ -43,6 +45,8 @@ def check(seed):
 
 def main(first, stop):
     checks = {name: case.check for name, case in CASES.items() if case.extra and first == 0}
+    for name, case in CASES.items() if first == 0 else ():
+        checks[f"{name}, within a trial"] = dataclasses.replace(case, width=1).check
     checks |= {f"seed {seed}": functools.partial(check, seed) for seed in range(first, stop)}
     failed = []
     faulthandler.enable()

@@ -17,6 +17,8 @@ from tests.compiler.expressions import Expressions, clamp_floats, convert, mix, 
 TRIALS = 21
 # On each side of the sizes at which loops are unrolled, arrays leave the stack, and lanes gather.
 SHAPES = [(1,), (3,), (7,), (26,), (40,), (130,), (2, 3), (5, 5), (6, 7), (26, 2), (2, 3, 4), (0,)]
+# For vectors within a trial: rows that are short, long, and no multiple of a vector.
+WIDE_SHAPES = [(33,), (64,), (67,), (211,), (5, 81), (70, 3), (18, 19), (2, 3, 66), (65, 70)]
 DTYPES = "int32 int32 int32 float32 float32 bool uint8 int8 int16 uint32".split()
 WIDE_DTYPES = ["int64", "uint64", "float64"]
 INT32 = np.dtype("int32")
@@ -183,7 +185,10 @@ def generated(seed, statements=6):
     """A function of one trial, and arguments. It has 64-bit types if JAX has them switched on."""
     choose, generator = random.Random(seed), np.random.default_rng(seed)
     dtypes = choose.sample(DTYPES + WIDE_DTYPES * jax.config.jax_enable_x64, 2)
-    kinds = [(shape, np.dtype(choose.choice(dtypes))) for shape in choose.sample(SHAPES, 2)]
+    shapes = choose.sample(SHAPES, 2)
+    if seed % 13 % 2:
+        shapes = [choose.choice(WIDE_SHAPES), choose.choice(WIDE_SHAPES + SHAPES)]
+    kinds = [(shape, np.dtype(choose.choice(dtypes))) for shape in shapes]
     nesting = ["branch", "branch", "loop", "scan"]
     if seed % 2:
         kinds[0] = kinds[0][0], np.dtype("float64" if jax.config.jax_enable_x64 else "float32")

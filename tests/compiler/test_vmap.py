@@ -212,6 +212,17 @@ def test_for_a_gpu_it_is_a_kernel_once_the_self_check_has_passed(
     assert ("bwcro_CUDA" in text, len(recwarn)) == (not failure, bool(failure))
 
 
+def test_for_a_gpu_wide_lanes_are_left_to_xla_unless_it_is_told_otherwise(stand_in, monkeypatch):
+    def is_kernel(engine):
+        square = bw.vmap(lambda x: lax.fori_loop(0, 3, lambda _, m: m @ m, x), engine=engine)
+        traced = jax.jit(square).trace(jnp.zeros((3, 64, 64)))
+        return "bwcro_CUDA" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+    monkeypatch.setattr(trust, "_run_child", lambda device: "")
+    with stand_in.stand_in_gpu():
+        assert (is_kernel("auto"), is_kernel("native")) == (False, True)
+
+
 @pytest.mark.slow
 def test_the_most_live_numbers_fit_the_stack_of_xlas_threads():
     def function(x):

@@ -13,11 +13,13 @@ import bwcro_jax as bw
 from bwcro_jax.compiler import trust
 from bwcro_jax.debug import self_check
 from bwcro_jax.engine.batch import devices
+from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.sweep.tasks import Task
 
 KEYS = {"env": bw.envs.TwoArmed(gap=0.5), "policies": "wiw", "horizon": 1000, "cost": 0.1}
 SMALL, LARGE = 20, 600
 GPU = "stand-in GPU"
+SMALL_TRIAL, WIDE_TRIAL = Size(60, 60), Size(1_200_000, 1_200_000, wide=True)
 
 
 @pytest.fixture
@@ -78,6 +80,13 @@ def test_after_a_failed_self_check_xla_runs_with_one_warning(stand_in, child):
     assert f"self-check on {GPU}: the curves are wrong" in str(warning.message)
 
 
+@pytest.mark.usefixtures("quick_xla")
+def test_wide_trials_run_on_xla_on_a_gpu_and_natively_on_a_cpu(stand_in, child):
+    keys = {"env": bw.envs.Linear(arms=2, dim=64), "policies": {"wiw": "linucb"}, "horizon": 2}
+    with stand_in.stand_in_gpu():
+        assert (where(SMALL, **keys), where(LARGE, **keys)) == (("native", "cpu"), ("xla", GPU))
+
+
 def test_jaxs_own_settings_decide_first(stand_in, child, monkeypatch):
     with stand_in.stand_in_gpu():
         with jax.default_device("cpu"):
@@ -107,12 +116,14 @@ def test_a_resumed_sweep_stays_where_it_began_if_it_can(stand_in, child, tmp_pat
 @pytest.mark.parametrize(
     ("batches", "worth_it"),
     [
-        ([(10**6, 10**4 * 60)], True),
-        ([(10**6, 10 * 60)], False),
-        ([(100, 10**9 * 60)], False),
-        ([(10**6, 10**4 * 60), (100, 10**9 * 60)], False),
+        ([(10**6, 10**4, SMALL_TRIAL)], True),
+        ([(10**6, 10, SMALL_TRIAL)], False),
+        ([(200, 10**9, SMALL_TRIAL)], False),
+        ([(10**6, 10**4, SMALL_TRIAL), (100, 10**9, SMALL_TRIAL)], False),
+        ([(200, 10**4, WIDE_TRIAL)], True),
+        ([(32, 10**6, WIDE_TRIAL)], False),
     ],
-    ids=["large", "short", "narrow", "mostly narrow"],
+    ids=["large", "short", "few", "mostly few", "many wide", "few wide"],
 )
 def test_a_gpu_needs_many_trials_and_much_work(batches, worth_it, monkeypatch):
     monkeypatch.setattr(devices, "core_count", lambda: 16)

@@ -137,6 +137,32 @@ def test_a_nan_is_an_error_that_names_the_policy_and_a_trial(policy, cause, engi
         swept(policy, engine=engine)
 
 
+class RarelyRefits(BrieflyNaN):
+    """Rewrites a large matrix on step 7 alone, in a branch or in a loop, and mends it next."""
+
+    how: str = bw.static("cond")
+    value: float = 1.0
+
+    def init(self, problem):
+        return jnp.zeros((64, 64))
+
+    def step(self, state, key, obs):
+        def refit(matrix):
+            return matrix + jnp.log(self.value - jnp.eye(64))
+
+        state = state.at[jnp.arange(64), jnp.arange(64)].set(0)
+        if self.how == "cond":
+            return lax.cond(obs.t == 7, refit, lambda same: same, state), 0, False
+        return lax.fori_loop(0, (obs.t == 7).astype(int), lambda _, x: refit(x), state), 0, False
+
+
+@pytest.mark.parametrize("how", ["cond", "while"])
+def test_a_nan_is_found_in_a_large_array_that_is_rarely_written(how):
+    swept(RarelyRefits(how=how, value=2.0), engine="native")
+    with pytest.raises(bw.InputError, match="hold a NaN"):
+        swept(RarelyRefits(how=how, value=0.5), engine="native")
+
+
 class Checking(bw.policies.VoI):
     def step(self, state, key, obs):
         state, action, label = super().step(state, key, obs)

@@ -31,15 +31,17 @@ def _operator(name: str, swapped: bool = False) -> Callable[["Reg", "Reg | float
 
 
 class Reg:
-    """A constant or a register: a vector with a lane for each trial if `varying`, else a scalar.
+    """A constant or a register: a vector if `varying`, else a scalar.
 
     Its operators emit bare LLVM instructions, so integer division and shifts need valid operands.
+    If it is a ramp, lane i is known to hold `first` + i, so that it can address adjacent elements.
     """
 
-    __slots__ = ("asm", "dtype", "text", "varying")
+    __slots__ = ("asm", "dtype", "first", "text", "varying")
 
     def __init__(self, asm: "Assembler", text: str, dtype: DType, varying: bool) -> None:
         self.asm, self.text, self.dtype, self.varying = asm, text, dtype, varying
+        self.first: Reg | None = None
 
     @property
     def type(self) -> str:
@@ -97,16 +99,20 @@ class Reg:
 
     def cast(self, instruction: str, dtype: DType) -> "Reg":
         target = self.asm.type(dtype, self.varying)
-        if target == self.type:
-            return self if dtype == self.dtype else Reg(self.asm, self.text, dtype, self.varying)
-        return self.asm.pure(f"{instruction} {self} to {target}", dtype, self.varying)
+        if target != self.type:
+            return self.asm.pure(f"{instruction} {self} to {target}", dtype, self.varying)
+        if dtype == self.dtype:
+            return self
+        same = Reg(self.asm, self.text, dtype, self.varying)
+        same.first = self.first and self.first.bitcast(dtype)
+        return same
 
     def bitcast(self, dtype: DType) -> "Reg":
         return self.cast("bitcast", dtype)
 
 
 class Assembler:
-    """An IR builder for vectors of `width` lanes. With a width of 1 nothing is varying."""
+    """An IR builder for vectors of `width` lanes. At a width of 1 nothing is varying."""
 
     def __init__(self, width: int, has_fma: bool = True, avx512: bool = False) -> None:
         self.width, self.has_fma, self.avx512 = width, has_fma, avx512
@@ -142,6 +148,14 @@ class Assembler:
         yield
         for key in self._scopes.pop():
             del self.cache[key]
+
+    @contextlib.contextmanager
+    def at_width(self, width: int) -> Iterator[None]:
+        """Scalars pass in and out of the code emitted inside, but no vector does."""
+        outer, self.width = self.width, width
+        with self.scope():
+            yield
+        self.width = outer
 
     def assign(self, instruction: str) -> str:
         self.lines.append(f"{(name := self.name())} = {instruction}")
@@ -185,12 +199,27 @@ class Assembler:
         mask = f"{self.type(INT32, True)} zeroinitializer"
         return self.pure(f"shufflevector {first}, {kind} poison, {mask}", x.dtype, True)
 
+    def ramp(self) -> Reg:
+        """Each lane's number."""
+        numbers = ", ".join(f"i32 {lane}" for lane in range(self.width))
+        ramp = Reg(self, f"<{numbers}>", INT32, True)
+        ramp.first = self.const(0, INT32)
+        return ramp
+
     def broadcast(self, *operands: Reg) -> list[Reg]:
         varying = any(operand.varying for operand in operands)
         return [self.splat(operand) if varying else operand for operand in operands]
 
     def binary(self, name: str, left: Reg, right: Reg) -> Reg:
-        left, right = self.broadcast(left, right)
+        result = self._binary(name, *self.broadcast(left, right))
+        if name.startswith("add") and left.varying != right.varying and (left.first or right.first):
+            terms = left.first or left, right.first or right
+            literal = all(term.text.isdigit() for term in terms)  # which can stay in registers
+            total = self.const(sum(int(x.text) for x in terms), left.dtype) if literal else None
+            result.first = total or self._binary(name, *terms)
+        return result
+
+    def _binary(self, name: str, left: Reg, right: Reg) -> Reg:
         kind, sign = left.dtype.kind, "s" if left.dtype.kind == "i" else "u"
         compares = name in _RELATIONS or name in ("eq", "ne")
         if compares and kind == "f":

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from bwcro_jax.compiler.codegen.assembler import Assembler, Reg
 from bwcro_jax.compiler.codegen.memory import Allocator, Buffer, is_small
+from bwcro_jax.compiler.codegen.nests import for_each
 from bwcro_jax.compiler.codegen.regions import RegionEmitter
 from bwcro_jax.compiler.ir import BOOL, INT32, INT64, MAX_ELEMENTS, UINT64, Value
 from bwcro_jax.compiler.passes.dataflow import find_varying
@@ -115,7 +116,7 @@ class TileEmitter:
         move(self.targets | self.fresh, inwards=False)
 
     def _copy(self, source: Buffer, target: Buffer) -> None:
-        self.emitter.elements.nest(source.shape, 8, lambda i: target.store(i, source.load(i)))
+        for_each(self.asm, source.shape, 8, lambda i: target.store(i, source.load(i)))
 
     def _emit_region(self, buffers: dict[int, Buffer]) -> None:
         asm, emitter, owned = self.asm, self.emitter, set[Value]()
@@ -130,6 +131,7 @@ class TileEmitter:
                 owned.add(value)
             elif value.shape and place in self.targets:
                 owned.add(value)
+        emitter.homes.update((result, buffers[place]) for place, result in self.targets.items())
         with emitter.emit_region(self.program.region, owned):
             for place, result in self.fresh.items():
                 loops.copy(result, buffers[place])

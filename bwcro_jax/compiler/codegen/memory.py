@@ -1,4 +1,8 @@
-"""Buffers and their allocation. An element of a varying array is a vector of trials."""
+"""Buffers and their allocation.
+
+An element of a varying array is a vector of trials. In any other, a varying index gives a vector of
+elements.
+"""
 
 import collections
 import dataclasses
@@ -49,6 +53,16 @@ def _is_varying(position: int | Reg) -> TypeGuard[Reg]:
     return isinstance(position, Reg) and position.varying
 
 
+def _has_ramp(index: Index) -> bool:
+    return any(_is_varying(position) and position.first for position in index)
+
+
+def _first_if_adjacent(offset: int | Reg) -> int | Reg:
+    if not (_is_varying(offset) and offset.first):
+        return offset
+    return int(offset.first.text) if offset.first.text.isdigit() else offset.first
+
+
 def _no_wrap(name: str, left: Reg, right: Reg) -> Reg:
     """Index arithmetic, with the promise to LLVM that it does not overflow."""
     return left.asm.binary(f"{name} nuw nsw", left, right)
@@ -97,14 +111,13 @@ class Buffer:
             offset = offset if offset.varying else offset.cast("sext", INT64)
             offset = _no_wrap("mul", offset, offset.like(self.stride))
         if offset.varying and self.varying:
-            lanes = ", ".join(f"{scalar_type(offset.dtype)} {lane}" for lane in range(asm.width))
-            offset = _no_wrap("add", offset, Reg(asm, f"<{lanes}>", offset.dtype, True))
+            offset = _no_wrap("add", offset, asm.ramp().cast("sext", offset.dtype))
         instruction = f"getelementptr inbounds {scalar}, ptr {self.pointer}, {offset}"
         kind = f"<{asm.width} x ptr>" if offset.varying else "ptr"
         return f"{kind} {asm.cached(instruction, lambda: asm.assign(instruction))}"
 
     def _offset(self, index: Index) -> int | Reg:
-        wide = math.prod(self.shape) * self.asm.width >= 2**31
+        wide = self.varying and math.prod(self.shape) * self.asm.width >= 2**31
         return ravel_index(self.asm, index, self.shape, INT64 if wide else INT32)
 
     def _candidates(self, index: Index) -> list[tuple[Reg, Index]] | None:
@@ -116,7 +129,8 @@ class Buffer:
             if isinstance(position, Reg)
             and (position.varying or (small and position not in self.asm.induction_variables))
         }
-        if not axes or math.prod(self.shape[axis] for axis in axes) > _MAX_SELECTS:
+        count = math.prod(self.shape[axis] for axis in axes)
+        if not axes or count > _MAX_SELECTS or _has_ramp(index):
             return None
         candidates = []
         for place in np.ndindex(*(self.shape[axis] for axis in axes)):
@@ -128,9 +142,9 @@ class Buffer:
         return candidates
 
     def _read(self, offset: int | Reg) -> Reg:
-        asm, storage, address = self.asm, self._storage_dtype, self._address(offset)
-        varying = self.varying or _is_varying(offset)
-        kind = asm.type(storage, varying)
+        asm, storage = self.asm, self._storage_dtype
+        varying, offset = self.varying or _is_varying(offset), _first_if_adjacent(offset)
+        kind, address = asm.type(storage, varying), self._address(offset)
         if _is_varying(offset):
             name = f"llvm.masked.gather.{asm.suffix(storage, True)}.v{asm.width}p0"
             alignment, all_lanes = f"i32 {storage.itemsize}", asm.splat(asm.const(True, BOOL))
@@ -142,9 +156,10 @@ class Buffer:
 
     def _write(self, offset: int | Reg, value: Reg, mask: Reg | None) -> None:
         asm, storage = self.asm, self._storage_dtype
-        if mask is not None and not (_is_varying(offset) or self._use_masked_store):
+        varying, place = self.varying or _is_varying(offset), _first_if_adjacent(offset)
+        if mask is not None and not (_is_varying(place) or self._use_masked_store):
             value, mask = mask.select(value, self._read(offset)), None
-        value = (asm.splat(value) if self.varying else value).cast("zext", storage)
+        value, offset = (asm.splat(value) if varying else value).cast("zext", storage), place
         if _is_varying(offset):
             intrinsic = f"scatter.{asm.suffix(storage, True)}.v{asm.width}p0"
             mask = asm.splat(asm.const(True, BOOL) if mask is None else mask)
@@ -163,7 +178,7 @@ class Buffer:
                 value = lanes.select(self.load(place), value)
             return value
         offset = self._offset(index)
-        if not _is_varying(offset):
+        if not _is_varying(offset) or _has_ramp(index):
             return self._read(offset)
         first, differs = _first_lane(offset)
         return self.asm.with_slow_path(
@@ -192,12 +207,13 @@ class Buffer:
         value = new if isinstance(new, Reg) else new(self.load(tuple(safe)))
         # An index out of bounds equals no candidate, so comparing with them is the bounds check.
         all_vary = all(_is_varying(index[axis]) for axis in checked)
-        if candidates := self._candidates(index if all_vary else tuple(safe)):
+        by_element = not self.varying and any(map(_is_varying, index))
+        if not by_element and (candidates := self._candidates(index if all_vary else tuple(safe))):
             for lanes, place in candidates:
                 self.store(place, value, and_mask(mask if all_vary else inside, lanes))
             return
         offset = self._offset(tuple(safe))
-        if not _is_varying(offset):
+        if by_element or not _is_varying(offset):
             self._write(offset, value, inside)
             return
         first, differs = _first_lane(offset)
@@ -242,7 +258,7 @@ class Allocator:
             element = asm.type(_BYTE if shape and dtype == BOOL else dtype, varying)
             kind, name = f"[{math.prod(shape)} x {element}]" if shape else element, asm.name()
             # Zeroed, since a lane that a branch skips must still hold some definite value.
-            asm.prologue.append(f"{name} = alloca {kind}, align {min(_ALIGNMENT, 8 * stride)}")
+            asm.prologue.append(f"{name} = alloca {kind}, align {_ALIGNMENT if varying else 8}")
             asm.prologue.append(f"store {kind} zeroinitializer, ptr {name}, align 1")
             return Buffer(asm, name, shape, dtype, varying, stride, bool_as_byte=bool(shape))
         return self.in_scratch(shape, dtype, varying)

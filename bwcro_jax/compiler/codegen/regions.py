@@ -10,8 +10,9 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 from bwcro_jax.compiler.codegen.assembler import Reg
-from bwcro_jax.compiler.codegen.loops import ElementEmitter, LoopEmitter
-from bwcro_jax.compiler.codegen.memory import Allocator, Buffer, and_mask
+from bwcro_jax.compiler.codegen.elements import ElementEmitter
+from bwcro_jax.compiler.codegen.loops import InPlace, LoopEmitter
+from bwcro_jax.compiler.codegen.memory import Allocator, Buffer, and_mask, is_small
 from bwcro_jax.compiler.ir import UINT32, Op, Region, Value
 from bwcro_jax.compiler.passes.fusion import FusionPlan
 
@@ -43,9 +44,11 @@ class RegionEmitter:
         self.asm, self.allocator, self.plan = allocator.asm, allocator, plan
         self.elements = ElementEmitter(self.asm)
         self.varying = varying if self.asm.width > 1 else set()
+        within_trial = allocator.width == 1
         self.loops = LoopEmitter(
-            self.elements, allocator, plan, self.varying, self._evaluate, accumulators
+            self.elements, allocator, plan, self.varying, self._evaluate, accumulators, within_trial
         )
+        self.homes: dict[Value, Buffer] = {}  # where results will have to be
 
     def _evaluate(self, region: Region, arguments: Sequence[Reg]) -> list[Reg]:
         self.elements.stored.update(zip(region.arguments, arguments, strict=True))
@@ -68,7 +71,7 @@ class RegionEmitter:
         for position, op in enumerate(loops):
             dying = {x for x in reads[position] if last[x] == position and x in owned}
             self._emit_op(op, {value for value in dying if value in stored}, lanes)
-            kept = {self._pointer(value) for value in op.outputs if value.shape}
+            kept = {self._pointer(x) for x in (*op.outputs, *plan.fused_values(op)) if x.shape}
             for buffer in map(self.elements.buffer, sorted(dying, key=self._pointer)):
                 if buffer.pointer not in kept | borrowed:
                     self.allocator.release(buffer)
@@ -85,13 +88,31 @@ class RegionEmitter:
             self.loops.put(op, target, lanes.store_mask(target))
             self.elements.bind(op.outputs, [target])
         elif op.kind == "fold":
-            self.loops.fold(op)
+            self.loops.fold(op, self._in_place(op, dying, lanes))
         elif op.kind == "cond":
             self._emit_cond(op, dying, lanes)
         elif op.kind == "while":
             self._emit_while(op, dying, lanes)
         else:
-            self.loops.store(op)
+            self.loops.store(op, self._in_place(op, dying, lanes))
+
+    def _in_place(self, op: Op, dying: set[Value], lanes: _ActiveLanes) -> InPlace:
+        """Pairs each large result of a loop with a dying operand that it can overwrite as it goes.
+
+        Floats only, since an index must be in bounds in the inactive lanes too.
+        """
+        results = [*self.plan.fused_values(op), *(op.outputs if op.kind != "fold" else ())]
+        results = [x for x in results if x.dtype.kind == "f" and not is_small(x.shape)]
+        available, pairs = set(dying), {}
+        for new in sorted(results, key=lambda x: x not in self.homes):
+            for old in self.plan.reads_in_step(op):
+                if old.dtype == new.dtype and self._can_reuse(old, new, available):
+                    buffer = self.elements.buffer(old)
+                    if self.homes.get(new, buffer) is buffer:
+                        available.remove(old)
+                        pairs[new] = old, lanes.store_mask(buffer)
+                        break
+        return pairs
 
     def _can_reuse(self, old: Value, new: Value, dying: set[Value]) -> bool:
         return old in dying and self.elements.buffer(old).varying == (new in self.varying)
@@ -156,6 +177,7 @@ class RegionEmitter:
             has_work = branch.ops or any(x.shape for x, _ in self._moves(branch.results, targets))
             skippable = has_work or not chosen.varying
             guard = self.asm.if_any(test) if skippable else contextlib.nullcontext()
+            self.homes.update(zip(branch.results, targets, strict=True))
             with guard, self.emit_region(branch, donated, inner):
                 self.assign(branch.results, targets, inner)
         self.elements.bind(op.outputs, targets)
@@ -176,6 +198,7 @@ class RegionEmitter:
         def emit_body(active: Reg) -> None:
             inner = lanes.narrow(active, carries)
             self.elements.bind(body.arguments, carries)
+            self.homes.update(zip(body.results, carries, strict=True))
             with self.emit_region(body, {x for x in body.arguments if x.shape}, inner):
                 self.assign(body.results, carries, inner)
 

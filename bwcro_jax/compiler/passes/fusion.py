@@ -53,6 +53,26 @@ class FusionPlan:
         fused = (value for producer in self.fused_into.get(op, ()) for value in producer.inputs)
         return self.sources([*operands, *fused])
 
+    def fused_values(self, op: Op) -> list[Value]:
+        return [value for producer in self.fused_into.get(op, ()) for value in producer.outputs]
+
+    def reads_in_step(self, op: Op) -> list[Value]:
+        """The stored values of which iteration i of this loop reads element i, and no other."""
+        own = [op, *self.fused_into.get(op, ())]
+        stack, in_step, seen = list(own), list[Value](), set(own)
+        others = self.sources(x for region in op.regions for x in region.captures())
+        while stack:
+            reader = stack.pop()
+            for position, x in enumerate(reader.inputs):
+                if reader.kind in ("view", "reshape") or (reader.kind, position) == ("take", 0):
+                    others |= self.sources([x])
+                elif x.op is None or x.op not in self.inlined:
+                    in_step.append(x)
+                elif x.op not in seen:
+                    seen.add(x.op)
+                    stack.append(x.op)
+        return [x for x in in_step if x not in others]
+
     def reads(self, op: Op) -> set[Value]:
         return self.operand_reads(op, op.uses())
 

@@ -1,4 +1,4 @@
-"""Lowering rules for reductions, contractions and sliding windows. All accumulate in order."""
+"""Lowering rules for reductions, contractions and sliding windows."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ from bwcro_jax.compiler.rules.shapes import pad
 _MONOIDS = {"sum": "add", "prod": "mul"} | {name: name for name in "max min and or xor".split()}
 # The error of a sequential sum grows with its length, unlike that of XLA's pairwise sum.
 _MAX_FLOAT32_TERMS = 4096
+_FEW_TERMS, _MANY_SUMS = 8, 4096
 _CUMULATIVE: dict[str, Callable[[Array, Array], Array]] = {
     "cumsum": lax.add,
     "cumprod": lax.mul,
@@ -44,7 +45,13 @@ def _sum_of_products(graph: Graph, factors: Sequence[Value], axes: Sequence[int]
         operands = [graph.convert(item, dtype) for item in items]
         return [graph.map("add" if len(items) == 1 else "fmuladd", *operands, total)]
 
-    (total,) = graph.fold([graph.const(0, dtype)], factors, axes, add, "sum")
+    if len(axes) == 1 and 0 < terms <= _FEW_TERMS and factors[0].size >= terms * _MANY_SUMS:
+        # As elementwise work, a low-rank update is fused into one pass over its matrix.
+        total = graph.const(0, dtype)
+        for term in range(terms):
+            (total,) = add(total, *(graph.row(factor, axes[0], term) for factor in factors))
+        return total
+    (total,) = graph.fold([graph.const(0, dtype)], factors, axes, add, "add")
     return graph.convert(total, input_dtype)
 
 
@@ -89,7 +96,7 @@ def _argminmax(ctx: RuleContext) -> Value:
 
     inits = [graph.const(_identity_element(function, x.dtype), x.dtype), graph.const(0, INT32)]
     items = [x, graph.iota(x.shape, axis)]
-    return graph.convert(graph.fold(inits, items, [axis], combine, function)[1], ctx.dtype)
+    return graph.convert(graph.fold(inits, items, [axis], combine, ctx.name)[1], ctx.dtype)
 
 
 @rule("dot_general")

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 import jax
 
 from bwcro_jax.compiler.tiles import Device, Engine
+from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.machine import core_count
 
-# Both are estimates, for each of the host's cores. A GPU's thread is a hundred times slower than a
+# All are estimates, for each of the host's cores. A GPU's thread is a hundred times slower than a
 # core, so it needs many trials at once; and it must win back about a second of starting up.
 _GPU_LANES = 256
 _GPU_WORK = 2**35  # in trial-steps times bytes
+_GPU_BYTES = 2**23  # of wide trials, whose step then takes longer than launching XLA's kernels
 
 
 def default_devices() -> list[Device]:
@@ -20,15 +22,16 @@ def default_devices() -> list[Device]:
     return jax.local_devices(backend=chosen) if is_platform else [chosen]
 
 
-def is_worth_a_gpu(batches: Iterable[tuple[int, int]]) -> bool:
-    """Given the lanes of each batch, and the steps times bytes of one of them."""
-    cores, wide, narrow = core_count(), 0, 0
-    for lanes, work in batches:
-        if lanes >= _GPU_LANES * cores:
-            wide += lanes * work
-        else:  # on a GPU it takes as long as a batch that is just wide enough
-            narrow += (_GPU_LANES * cores - lanes) * work
-    return wide >= _GPU_WORK * cores + narrow
+def is_worth_a_gpu(batches: Iterable[tuple[int, int, Size]]) -> bool:
+    """Given the lanes, the horizon and the trial's size of each batch."""
+    cores, gained, lost = core_count(), 0, 0
+    for lanes, horizon, size in batches:
+        enough = cores * (min(_GPU_LANES, -(-_GPU_BYTES // size.step)) if size.wide else _GPU_LANES)
+        if lanes >= enough:
+            gained += lanes * horizon * size.step
+        else:  # on a GPU it takes as long as a batch that is just large enough
+            lost += (enough - lanes) * horizon * size.step
+    return gained >= _GPU_WORK * cores + lost
 
 
 def choose_devices(asked: Engine, *, large: bool = False, began_on: str = "") -> list[Device]:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bwcro_jax import compiler
+from bwcro_jax.compiler.cpu import is_wide
 from bwcro_jax.compiler.fingerprint import Fingerprint
 from bwcro_jax.compiler.tiles import Device, Engine, no_native_rule
 from bwcro_jax.compiler.trust import is_trusted
@@ -67,10 +68,12 @@ class Programs:
         programs = (self.advance.program, self.start.program)
         return next((x for x in programs if isinstance(x, compiler.Unsupported)), None)
 
-    def engine_on(self, device: Device, asked: Engine) -> str:
-        if asked == "auto":
-            return "native" if not self.obstacle and is_trusted(device) else "xla"
-        return asked
+    def engine_on(self, device: Device, asked: Engine, size: sizing.Size) -> str:
+        """On a GPU, native code gives a trial one thread, and XLA gives a matrix many."""
+        if asked != "auto":
+            return asked
+        suits = device.platform == "cpu" or not size.wide
+        return "native" if suits and not self.obstacle and is_trusted(device) else "xla"
 
     def width(self, device: Device, engine: str, lanes: int, size: sizing.Size) -> int:
         return 1 if self.has_effects else sizing.tile_width(engine, device, size, lanes)
@@ -79,7 +82,7 @@ class Programs:
         self, device: Device, asked: Engine, lanes: int, size: sizing.Size
     ) -> tuple[Kernel[chunks.Carry], Kernel[chunks.Chunk], str]:
         """`start(setting, keys)`, `advance(setting, carry, chunk_plan)`, and their engine."""
-        engine = self.engine_on(device, asked)
+        engine = self.engine_on(device, asked, size)
         room = sizing.buffer_lanes(engine, device, size, lanes)
         width, functions = self.width(device, engine, lanes, size), (self.start, self.advance)
         start, advance = kernels_within_memory(functions, engine, device, width, room)
@@ -137,4 +140,5 @@ def check_trial(
             f"labels: {cause} needs a queue of {queue / 1e9:,.1f} GB for each trial, past the "
             f"limit of {MAX_QUEUE_BYTES / 1e9:g} GB"
         )
-    return sizing.Size(held - queue, held), metrics
+    wide = is_wide(leaf.shape for leaf in jax.tree.leaves(trial.state))
+    return sizing.Size(held - queue, held, wide), metrics

@@ -60,7 +60,7 @@ def record(
         warn_of_slow_engine("the policy", obstacle)
     with numerics(precision):
         programs = programs_for(stacked, scope)
-        chosen = programs.engine_on(device, engine)
+        chosen = programs.engine_on(device, engine, size)
         # XLA's rounding depends on the width, so there copies of the trial fill a sweep's batch.
         width = programs.width(device, chosen, 1, size)
         width = 1 if chosen == "native" and device.platform == "cpu" else width

@@ -26,10 +26,14 @@ _MAX_CPU_SCRATCH_BYTES = 2**29  # of one thread. It is fixed, as the width on `x
 
 
 class Size(NamedTuple):
-    """One trial's bytes: those that a step works on, and all that it holds, with its queue."""
+    """One trial's bytes: those that a step works on, and all that it holds, with its queue.
+
+    It is `wide` if its policy holds large matrices.
+    """
 
     step: int
     held: int
+    wide: bool = False
 
 
 _CURVE_SIZE = Size(1024, 1024)
@@ -44,12 +48,15 @@ def _rounded_up(lanes: int, least: int, base: int) -> int:
 
 def tile_width(engine: str, device: Device, size: Size, lanes: int) -> int:
     """On `xla` a trial's rounding depends on it, so on a CPU it is the same for any `lanes`."""
+    if engine == "native" and device.platform != "cpu":
+        return WARP
     if engine == "native":
-        return cpu_width(size.step, size.held, lanes) if device.platform == "cpu" else WARP
+        return 1 if size.wide else cpu_width(size.step, size.held, lanes)
     if device.platform == "cpu":
         widest = power_of_two(_XLA_TILE_BYTES / size.step, 16, _XLA_WIDEST)
         return min(widest, _cpu_capacity(size.held))
-    return min(_rounded_up(lanes, 1024, 4), max(capacity_on(device, size.held), lanes))
+    padded = _rounded_up(lanes, 1, 2) if size.wide else _rounded_up(lanes, 1024, 4)
+    return min(padded, max(capacity_on(device, size.held), lanes))
 
 
 def buffer_lanes(engine: str, device: Device, size: Size, lanes: int) -> int:
@@ -97,7 +104,7 @@ def explaining_lack_of_memory(scratch_bytes: int) -> Iterator[None]:
 
 def fewest_lanes(size: Size) -> int:
     """Below this many, a job takes no less time."""
-    return 8 if size.step > HEAVY_BYTES else 64
+    return 1 if size.wide else 8 if size.step > HEAVY_BYTES else 64
 
 
 def _cpu_capacity(lane_bytes: int) -> int:

@@ -7,18 +7,21 @@ alike in all of them: the compiler fuses a product into a sum only within one ji
 import dataclasses
 import functools
 import itertools
+import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, State
 from bwcro_jax.engine.scope import jit_in_scope
 from bwcro_jax.engine.trial.setting import as_arrays
+
+_LARGE_ARRAY = 4096  # elements
 
 
 @jax.tree_util.register_static
@@ -102,27 +105,53 @@ Extra = TypeVar("Extra")
 
 
 def holds_nan(arrays: Iterable[Array]) -> Array:
-    floats = (array for array in arrays if jnp.issubdtype(array.dtype, jnp.inexact))
-    return functools.reduce(operator.or_, (jnp.isnan(x).any() for x in floats), jnp.array(False))
+    """Arrays of one shape are checked in one loop, into which their updates can then be fused."""
+    by_shape: dict[tuple[int, ...], Array] = {}
+    for x in (array for array in arrays if jnp.issubdtype(array.dtype, jnp.inexact)):
+        by_shape[x.shape] = (
+            by_shape[x.shape] | jnp.isnan(x) if x.shape in by_shape else jnp.isnan(x)
+        )
+    return functools.reduce(operator.or_, map(jnp.any, by_shape.values()), jnp.array(False))
 
 
-def _written_values(jaxpr: Jaxpr, results: int) -> list[Var | Literal]:
-    """Values that cover all that is new in the first `results` outputs."""
+class _Write(NamedTuple):
+    """A value that is put in the state, but only if `happened(*inputs)`."""
+
+    value: Var | Literal
+    happened: Callable[..., Array] | None = None
+    inputs: Sequence[Var | Literal] = ()
+
+
+def _last_write(value: Var, equation: JaxprEqn) -> tuple[_Write, Var | Literal | None]:
+    """What an equation writes to one of its outputs, and the input that it leaves in the rest."""
+    name, params, inputs = equation.primitive.name, equation.params, equation.invars
+    place = equation.outvars.index(value)
+    # Setting one arm's entry should not cost a look at every arm.
+    if name == "scatter" and not params["update_jaxpr"]:
+        return _Write(inputs[2]), inputs[0]
+    # Nor should a refit that is not due cost a look at a whole matrix.
+    is_large = math.prod(getattr(value.aval, "shape", ())) >= _LARGE_ARRAY
+    if is_large and name == "while" and not (test := params["cond_jaxpr"]).effects:
+        carries, ran = inputs[-len(equation.outvars) :], jaxpr_as_fun(test)
+        tested = [*inputs[: params["cond_nconsts"]], *carries]
+        return _Write(value, lambda *xs: ran(*xs)[0].any(), tested), carries[place]
+    for number, branch in enumerate(params["branches"] if is_large and name == "cond" else ()):
+        for argument, operand in zip(branch.jaxpr.invars, inputs[1:], strict=True):
+            if argument is branch.jaxpr.outvars[place]:
+                return _Write(value, functools.partial(operator.ne, number), inputs[:1]), operand
+    return _Write(value), None
+
+
+def _writes(jaxpr: Jaxpr, results: int) -> Iterator[_Write]:
+    """They cover all that is new in the first `results` outputs."""
     producers = {output: equation for equation in jaxpr.eqns for output in equation.outvars}
-    written = []
+    value: Var | Literal | None
     for value in jaxpr.outvars[:results]:
-        # Setting one arm's entry should not cost a look at every arm.
         while isinstance(value, Var) and value in producers:
-            if (
-                producers[value].primitive.name != "scatter"
-                or producers[value].params["update_jaxpr"]
-            ):
-                break
-            value, _, update = producers[value].invars
-            written.append(update)
-        if not any(value is given for given in jaxpr.invars):
-            written.append(value)
-    return written
+            write, value = _last_write(value, producers[value])
+            yield write
+        if value is not None and not any(value is given for given in jaxpr.invars):
+            yield _Write(value)
 
 
 def _with_nan_check(
@@ -133,12 +162,18 @@ def _with_nan_check(
     It looks only at what was written, so that a NaN is noticed on the step that it appears.
     """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(state)
-    jaxpr, outputs = traced.jaxpr, len(traced.jaxpr.outvars)
-    written = _written_values(jaxpr, len(jax.tree.leaves(shapes[0])))
-    extended = ClosedJaxpr(jaxpr.replace(outvars=[*jaxpr.outvars, *written]), traced.consts)
-    values = [jnp.asarray(value) for value in jaxpr_as_fun(extended)(*jax.tree.leaves(state))]
-    state, extra = jax.tree.unflatten(jax.tree.structure(shapes), values[:outputs])
-    return state, extra, holds_nan(values[outputs:])
+    writes = list(_writes(traced.jaxpr, len(jax.tree.leaves(shapes[0]))))
+    wanted = [*traced.jaxpr.outvars, *(x for write in writes for x in (write.value, *write.inputs))]
+    extended = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr.replace(outvars=wanted), traced.consts))
+    values = list(map(jnp.asarray, extended(*jax.tree.leaves(state))))
+    found = dict(zip(map(id, wanted), values, strict=True))
+    has_nan = holds_nan(found[id(write.value)] for write in writes if not write.happened)
+    for value, happened, inputs in writes:
+        if happened:
+            wrote = happened(*(found[id(x)] for x in inputs))
+            has_nan |= lax.cond(wrote, holds_nan, lambda _: False, [found[id(value)]])
+    state, extra = jax.tree.unflatten(jax.tree.structure(shapes), values[: len(traced.out_avals)])
+    return state, extra, has_nan
 
 
 def _used_inputs(jaxpr: Jaxpr, needed: Iterable[bool]) -> list[bool]:

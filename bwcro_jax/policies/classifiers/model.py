@@ -270,6 +270,6 @@ def inverse(matrix: Array) -> Array:
     def sweep(pivot: Array, swept: Array) -> Array:
         own, scale = index == pivot, lax.rsqrt(swept[pivot, pivot])
         column = jnp.where(own, -1, swept[pivot]) * scale
-        return jnp.where(own[:, None] | own[None], 0, swept) - jnp.outer(column, column)
+        return swept.at[pivot].set(0).at[:, pivot].set(0) - jnp.outer(column, column)
 
     return -lax.fori_loop(0, len(matrix), sweep, matrix)

@@ -21,6 +21,10 @@ class MaxWidth(NamedTuple):
     inverse: Array
     top: Array
 
+    def after(self, ridge: Ridge) -> "MaxWidth":
+        inverse = jnp.inner(ridge.root, ridge.root)
+        return MaxWidth(inverse, largest_eigenvalue(inverse, self.top))
+
 
 class MeanWidth(NamedTuple):
     """C, the second moment of the contexts on the `steps` seen so far, and tr(Σ⁻¹C)."""
@@ -93,13 +97,16 @@ class LinearDMR(OptimisticPolicy[DMRState]):
         # The bound on a step's regret is mw = unit·√(β·spread).
         beta = self.beta(obs.problem, obs.t)
         bound = unit * jnp.sqrt(beta * spread)
-        label = _lowers_spread(ridge, width, spread, self._needed_fall(obs, beta, bound))
-        if state.warm_up is not None:
-            warm_up = state.warm_up
-            warming = warm_up.missing > 0
-            novel = lax.cond(warming, lambda: warm_up.novelty(ridge.played)[1], lambda: False)
+        warm_up, fall = state.warm_up, self._needed_fall(obs, beta, bound)
+        if warm_up is None:
+            label = _lowers_spread(ridge, width, spread, fall)
+        else:
             affordable = obs.remaining * bound > sources.price(obs) * warm_up.missing.astype(float)
-            label = jnp.where(warming, novel & affordable, label)
+            label = lax.cond(
+                warm_up.missing > 0,
+                lambda: warm_up.novelty(ridge.played)[1] & affordable,
+                lambda: _lowers_spread(ridge, width, spread, fall),
+            )
         if self.greedy_when_unlabelled:
             arm = jnp.where(label, arm, self.greedy(state, obs))
             ridge = ridge.playing(obs, arm)  # a wrapper may buy this label after all
@@ -116,15 +123,18 @@ class LinearDMR(OptimisticPolicy[DMRState]):
 
     def update(self, state: DMRState, action: Array, reward: Array) -> DMRState:
         ridge, width, warm_up = state.ridge.add(reward), state.width, state.warm_up
-        if isinstance(width, MeanWidth):
-            width = width._replace(trace=width.trace - _fall_of_trace(state.ridge, width))
-        else:
-            inverse = jnp.inner(ridge.root, ridge.root)
-            width = MaxWidth(inverse, largest_eigenvalue(inverse, width.top))
         if warm_up is not None:
             warm_up = lax.cond(
                 warm_up.missing > 0, lambda w: w.add(ridge.played), lambda w: w, warm_up
             )
+        if isinstance(width, MeanWidth):
+            width = width._replace(trace=width.trace - _fall_of_trace(state.ridge, width))
+        elif warm_up is None or state.warm_up is None:
+            width = width.after(ridge)
+        else:
+            # While some direction is unseen the top stays the prior's, and Σ⁻¹ is not used.
+            is_warming = (warm_up.missing > 0) & (warm_up.missing < state.warm_up.missing)
+            width = lax.cond(is_warming, lambda w: w, lambda w: w.after(ridge), width)
         return DMRState(ridge, width, warm_up)
 
     def _restore_context(self, state: DMRState, feedback: Feedback) -> DMRState:
@@ -152,8 +162,14 @@ def _lowers_spread(ridge: Ridge, width: MaxWidth | MeanWidth, spread: Array, fal
     """Whether labelling the played context lowers the spread by more than the fraction `fall`."""
     if isinstance(width, MeanWidth):
         return _fall_of_trace(ridge, width) > fall * spread
-    # λmax(M) < s exactly when s·I − M is positive definite, which needs no eigenvalue.
     direction, inflation = ridge.gain(ridge.played)
-    identity = jnp.eye(len(direction))
-    slack = (spread * identity - width.inverse) - fall * spread * identity
-    return (fall < 1) & is_positive_definite(slack + jnp.outer(direction, direction / inflation))
+
+    def is_below() -> Array:
+        """λmax(M) < s exactly when s·I − M is positive definite, which needs no eigenvalue."""
+        identity = jnp.eye(len(direction))
+        slack = (spread * identity - width.inverse) - fall * spread * identity
+        return is_positive_definite(slack + jnp.outer(direction, direction / inflation))
+
+    # No eigenvalue falls by more than the trace does.
+    may_be = (fall < 1) & (direction @ direction > fall * spread * inflation)
+    return lax.cond(may_be, is_below, lambda: jnp.array(False))

@@ -1,0 +1,97 @@
+"""Emits loop nests: unrolled, tiled for registers, or vectorised along one axis."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from bwcro_jax.compiler.codegen.assembler import Assembler, Reg
+from bwcro_jax.compiler.codegen.memory import Index
+from bwcro_jax.compiler.ir import PARTIAL_TOTALS, Shape
+
+VECTOR = PARTIAL_TOTALS  # elements, which LLVM splits among as many registers as they need
+_MAX_UNROLLED_COST = 120  # instructions in a fully unrolled loop
+
+_Run = Sequence[int | Reg]
+
+
+def for_each(
+    asm: Assembler,
+    shape: Shape,
+    cost: int,
+    body: Callable[[Index], None],
+    vector_axis: int | None = None,
+    outer: Index = (),
+) -> None:
+    """Run `body` at each index in row-major order, unrolled if its `cost` is low."""
+    rest = shape[len(outer) :]
+
+    def inner(position: int | Reg) -> None:
+        for_each(asm, shape, cost, body, vector_axis, (*outer, position))
+
+    if not rest:
+        body(outer)
+    elif len(outer) == vector_axis:
+        _for_runs(asm, rest[0], 1, VECTOR, lambda run: inner(run[0]))
+    elif math.prod(rest) * max(cost, 4) <= _MAX_UNROLLED_COST or rest[0] == 1:
+        for position in range(rest[0]):
+            inner(position)
+    else:
+        asm.for_range(rest[0], 1, inner)
+
+
+def for_tiles(
+    asm: Assembler,
+    shape: Shape,
+    most: int,
+    body: Callable[[Sequence[Index]], None],
+    vector_axis: int | None = None,
+) -> None:
+    """Run `body` on tiles of at `most` so many indices, which together cover the shape."""
+    lanes = [VECTOR if axis == vector_axis else 1 for axis in range(len(shape))]
+    tile = _tile_shape(tuple(max(n // each, 1) for n, each in zip(shape, lanes, strict=True)), most)
+
+    def along(runs: tuple[_Run, ...]) -> None:
+        if (axis := len(runs)) == len(shape):
+            body(list(itertools.product(*runs)))
+        else:
+            _for_runs(asm, shape[axis], tile[axis], lanes[axis], lambda run: along((*runs, run)))
+
+    along(())
+
+
+def _for_runs(
+    asm: Assembler, size: int, length: int, lanes: int, body: Callable[[_Run], None]
+) -> None:
+    """Cover `range(size)` with runs of `length` positions, each a ramp if it has several `lanes`.
+
+    What is left over gets a shorter run, and then a narrower vector, so nothing needs a mask.
+    """
+
+    def run(first: int | Reg, length: int, lanes: int) -> None:
+        starts = [first + n * lanes if n else first for n in range(length)]
+        with asm.at_width(lanes) if lanes > 1 else contextlib.nullcontext():
+            body([asm.ramp() + start for start in starts] if lanes > 1 else starts)
+
+    runs, rest = divmod(size, length * lanes)
+    if runs == 1:
+        run(0, length, lanes)
+    elif runs:
+        asm.for_range(size - rest, length * lanes, lambda first: run(first, length, lanes))
+    if rest >= lanes:
+        run(size - rest, rest // lanes, lanes)
+    if rest % lanes:
+        run(size - rest % lanes, 1, rest % lanes)
+
+
+def _tile_shape(shape: Shape, max_outputs: int) -> Shape:
+    """The tile of at most `max_outputs` over the last two axes that takes the fewest loads."""
+
+    def loads(tile: Shape) -> tuple[int, int]:
+        counts = [-(-size // part) for size, part in zip(shape[-2:], tile, strict=True)]
+        ragged = sum(size % part > 0 for size, part in zip(shape[-2:], tile, strict=True))
+        return math.prod(counts) * (sum(tile) + 2), ragged
+
+    options = itertools.product(*(range(1, min(size, 8) + 1) for size in shape[-2:]))
+    best = min((tile for tile in options if math.prod(tile) <= max(max_outputs, 1)), key=loads)
+    return (1,) * (len(shape) - len(best)) + best

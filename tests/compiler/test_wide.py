@@ -1,0 +1,130 @@
+"""Vectors within one trial: the same bits as across trials, and matrices updated in place."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from bwcro_jax import compiler
+from bwcro_jax.compiler.cpu import cpu_module, host
+from tests.compiler.guards import bounds_checking
+from tests.compiler.harness import assert_same, run_native, trace_trial
+
+
+def algebra(xp, matrix, rows, vector):
+    """Written once for `jax.numpy`, and for NumPy in float64."""
+    return {
+        "products": (rows @ matrix, xp.inner(rows, matrix), matrix @ vector, vector @ matrix),
+        "low rank": (matrix - xp.outer(vector, vector), matrix + rows.T @ rows),
+        "sums": (matrix.sum(0), matrix.sum(1), matrix.sum(), xp.prod(1 + rows / 64, axis=1)),
+        "extremes": (matrix.max(0), matrix.min(1), (matrix > 2.5).any(1)),
+        "strided": (xp.exp(rows.T)[::-1], matrix.T + matrix, matrix[1::2, ::3].ravel()),
+        "joined": (xp.concatenate([rows, matrix]), xp.concatenate([rows, xp.tanh(rows)], axis=1)),
+    }
+
+
+def arguments(size, dtype="float32"):
+    shapes = (size, size), (5, size), (size,)
+    return [np.random.default_rng(size).normal(size=(3, *shape)).astype(dtype) for shape in shapes]
+
+
+SLOW = [pytest.param(*each, marks=pytest.mark.slow) for each in [(n, "float32") for n in (17, 64)]]
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(81, "float32"), (71, "float64"), *SLOW])
+def test_algebra_is_numpys_and_has_the_same_bits_at_any_width(size, dtype):
+    given = arguments(size, dtype)
+    with jax.enable_x64(dtype == "float64"):
+        within = run_native(lambda *xs: algebra(jnp, *xs), *given, width=1)
+        assert_same(within, run_native(lambda *xs: algebra(jnp, *xs), *given, width=4))
+    exact = [algebra(np, *(x[trial].astype(float) for x in given)) for trial in range(3)]
+    expected = jax.tree.map(lambda like, *xs: np.stack(xs).astype(like.dtype), within, *exact)
+    assert_same(within, expected, rtol=30 * np.finfo(dtype).eps, atol=300 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_a_long_row_is_summed_in_sixteen_parts(width):
+    """In order, each 1 would be lost beside 2²⁴. Parts of five 1s are merged by halves, so it
+    meets a 5, which is rounded to even, and then 10, 20 and 40."""
+    row = np.float32([[2**24, *[1] * 80]])
+    assert run_native(jnp.sum, row, width=width) == 2**24 + 4 + 10 + 20 + 40
+    assert run_native(jnp.sum, row[:, :63], width=width) == 2**24
+
+
+def test_random_draws_are_jaxs():
+    def draws(seed):
+        key = jax.random.key(seed)
+        return jax.random.bits(key, (5, 77)), jax.random.normal(key, (1001,))
+
+    seeds = np.arange(3, dtype="u4")
+    within = run_native(draws, seeds, width=1)
+    assert_same(within, run_native(draws, seeds, width=4))
+    assert_same(within, jax.tree.map(np.asarray, jax.vmap(draws)(seeds)), rtol=2e-5)
+
+
+def test_scatters_keep_their_order_and_their_bounds():
+    def scatter(matrix, start, places):
+        row, ones = matrix[0, :37], jnp.ones(len(places))
+        return (
+            lax.dynamic_update_slice(matrix, row[None], (start, start)),
+            matrix.at[start].add(matrix[1]),
+            matrix.at[:, start].set(matrix[1]),
+            row.at[places].add(ones),
+        )
+
+    matrix, starts = np.round(arguments(41)[0] * 9), np.int32([2, 40, 99])
+    given = matrix, starts, np.arange(150, dtype="i4").reshape(3, 50) ** 2 % 45
+    with bounds_checking():
+        within = run_native(scatter, *given, width=1)
+    assert_same(within, jax.tree.map(np.asarray, jax.vmap(scatter)(*given)))
+
+
+def module_of(function, *given, width=1, processor=None):
+    signature = compiler.Signature((True,) * len(given), donated=range(2))
+    program = compiler.lower(trace_trial(function, *given)[0], signature)
+    return cpu_module(program, width, processor or host())
+
+
+def potter(root, residual, x):
+    def update(_, pair):
+        root, residual = pair
+        whitened = x @ root
+        change = residual - jnp.outer(root @ whitened / (1 + whitened @ whitened), whitened)
+        new = root + change
+        return new, change - (new - root)
+
+    return lax.fori_loop(
+        0, 3, lambda i, pair: lax.cond(x[i] > 0, update, keep, i, pair), (root, residual)
+    )
+
+
+def keep(_, pair):
+    return pair
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_rank_one_update_needs_no_second_matrix(width):
+    matrix, _, x = arguments(70)
+    given = matrix, matrix / 1e6, np.abs(x) * np.float32([[1], [-1], [1]]) / 9
+    assert module_of(potter, *given, width=width).scratch_bytes < width * matrix[0].nbytes / 10
+    expected = jax.tree.map(np.asarray, jax.vmap(potter)(*given))
+    assert_same(run_native(potter, *given, width=width), expected, atol=1e-5)
+
+
+def test_its_products_load_whole_vectors():
+    matrix, _, x = arguments(70)
+    text = module_of(potter, matrix, matrix, x).text
+    assert "load <16 x float>" in text and "load <6 x float>" in text and "gather" not in text
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_an_update_that_reads_other_elements_is_not_made_in_place(width):
+    def mix(matrix):
+        steps = [lambda m: m + m.T, lambda m: m - m[0][None], lambda m: m[::-1] + m]
+        return [lax.fori_loop(0, 3, lambda _, m, step=step: step(m), matrix) for step in steps]
+
+    matrix = np.round(arguments(35)[0] * 9)
+    assert_same(
+        run_native(mix, matrix, width=width), jax.tree.map(np.asarray, jax.vmap(mix)(matrix))
+    )
