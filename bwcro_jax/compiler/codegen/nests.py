@@ -84,14 +84,22 @@ def _for_runs(
         run(size - rest % lanes, 1, rest % lanes)
 
 
-def _tile_shape(shape: Shape, max_outputs: int) -> Shape:
-    """The tile of at most `max_outputs` over the last two axes that takes the fewest loads."""
+def _tile_shape(shape: Shape, most: int) -> Shape:
+    """The tile that takes the fewest loads, over the last axis and the longest of the others."""
+    longest = max(reversed(range(len(shape) - 1)), key=shape.__getitem__, default=None)
+    sizes = 1 if longest is None else shape[longest], math.prod(shape[-1:])
+
+    def fits(tile: Shape) -> bool:
+        """An operand for each column stays in a register, for all the rows."""
+        rows, columns = tile
+        return rows * columns + (columns - 1) * (rows > 1) <= max(most, 1)
 
     def loads(tile: Shape) -> tuple[int, int]:
-        counts = [-(-size // part) for size, part in zip(shape[-2:], tile, strict=True)]
-        ragged = sum(size % part > 0 for size, part in zip(shape[-2:], tile, strict=True))
-        return math.prod(counts) * (sum(tile) + 2), ragged
+        """A column's count twice: its operand is usually the larger array."""
+        counts = [-(-size // part) for size, part in zip(sizes, tile, strict=True)]
+        ragged = sum(size % part > 0 for size, part in zip(sizes, tile, strict=True))
+        return math.prod(counts) * (tile[0] + 2 * tile[1] + 2), ragged
 
-    options = itertools.product(*(range(1, min(size, 8) + 1) for size in shape[-2:]))
-    best = min((tile for tile in options if math.prod(tile) <= max(max_outputs, 1)), key=loads)
-    return (1,) * (len(shape) - len(best)) + best
+    options = itertools.product(*(range(1, min(size, 8) + 1) for size in sizes))
+    rows, columns = min(filter(fits, options), key=loads)
+    return (*(rows if axis == longest else 1 for axis in range(len(shape) - 1)), columns)
