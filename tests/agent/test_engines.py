@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import bwcro_jax as bw
 
@@ -12,7 +13,7 @@ class Spectral(bw.Policy):
         return jnp.eye(2)
 
     def step(self, state, key, obs):
-        return state, (jnp.linalg.eigvalsh(state)[1] > 1.5).astype(int), True
+        return state, (lax.linalg.tridiagonal(state)[1][1] > 1.5).astype(int), True
 
     def update(self, state, action, reward):
         return state + reward
@@ -20,9 +21,9 @@ class Spectral(bw.Policy):
 
 def test_a_policy_without_native_rules_is_named_and_still_runs(tmp_path):
     options = {"problem": bw.Problem(arms=2), "horizon": 5, "cost": 1}
-    with pytest.raises(bw.InputError, match=r'engine = "native" has no rule for .*eigh'):
+    with pytest.raises(bw.InputError, match=r'engine = "native" has no rule for .*tridiagonal'):
         bw.Agent(Spectral(), **options, engine="native")
-    with pytest.warns(UserWarning, match="the agent runs on the xla engine.*eigh"):
+    with pytest.warns(UserWarning, match="the agent runs on the xla engine.*tridiagonal"):
         agent = bw.Agent(Spectral(), **options)
     assert (agent.engine, agent.act().action) == ("xla", 0)
     agent.learn(1)

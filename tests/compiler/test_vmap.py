@@ -154,7 +154,7 @@ def test_in_float64():
 
 
 def lowest_eigenvalue(x):
-    return jnp.linalg.eigvalsh(jnp.diag(x))[0]
+    return lax.linalg.tridiagonal(jnp.diag(x))[1].min()
 
 
 def noted(x):
@@ -164,7 +164,7 @@ def noted(x):
 
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(lowest_eigenvalue, r"`eigh` at .*test_vmap.py:\d+"), (noted, "side effect")],
+    [(lowest_eigenvalue, r"`tridiagonal` at .*test_vmap.py:\d+"), (noted, "side effect")],
 )
 def test_what_does_not_compile_falls_back_with_a_warning_or_is_refused(function, cause):
     with pytest.warns(UserWarning, match=f"bw.vmap runs on the xla engine.*{cause}"):

@@ -5,6 +5,7 @@ from bwcro_jax.compiler.rules import (  # noqa: F401  (importing a module regist
     elementwise,
     indexing,
     linalg,
+    orthogonal,
     random,
     reductions,
     shapes,

@@ -11,7 +11,7 @@ from bwcro_jax.compiler.ir import Value
 from bwcro_jax.compiler.rules.registry import RuleContext, inline, rule
 
 
-def _for_each_matrix(ctx: RuleContext, function: Callable[..., Any], rank: int = 2) -> list[Value]:
+def for_each_matrix(ctx: RuleContext, function: Callable[..., Any], rank: int = 2) -> list[Value]:
     if not all(x.size for x in ctx.inputs):
         raise ctx.unsupported("on an empty matrix")
     for _ in ctx.inputs[0].shape[:-rank]:
@@ -19,7 +19,7 @@ def _for_each_matrix(ctx: RuleContext, function: Callable[..., Any], rank: int =
     return ctx.lower_fun(function)
 
 
-def _fori_loop(count: int, body: Callable[[Array, Any], Any], init: Any) -> Any:
+def fori_loop(count: int | Array, body: Callable[[Array, Any], Any], init: Any) -> Any:
     return lax.fori_loop(jnp.uint32(0), jnp.uint32(count), body, init)
 
 
@@ -32,10 +32,10 @@ def _cholesky(ctx: RuleContext) -> list[Value]:
             rest = matrix[:, j] - lower @ lower[j]
             return lower.at[:, j].set(jnp.where(positions >= j, rest / jnp.sqrt(rest[j]), 0))
 
-        lower = _fori_loop(len(matrix), column, jnp.zeros_like(matrix))
+        lower = fori_loop(len(matrix), column, jnp.zeros_like(matrix))
         return jnp.where(jnp.isnan(lower).any(), jnp.nan, lower)
 
-    return _for_each_matrix(ctx, factor)
+    return for_each_matrix(ctx, factor)
 
 
 @rule("triangular_solve")
@@ -53,11 +53,11 @@ def _triangular_solve(ctx: RuleContext) -> list[Value]:
             rest = b[i] - jnp.where(positions < i, a[i], 0) @ x
             return x.at[i].set(rest if unit else rest / a[i, i])
 
-        x = _fori_loop(len(a), row, jnp.zeros_like(b))
+        x = fori_loop(len(a), row, jnp.zeros_like(b))
         x = x[::-1] if upper else x
         return x if left else x.T
 
-    return _for_each_matrix(ctx, solve)
+    return for_each_matrix(ctx, solve)
 
 
 @rule("lu")
@@ -76,9 +76,9 @@ def _lu(ctx: RuleContext) -> list[Value]:
 
         steps = min(matrix.shape)
         init = matrix, jnp.zeros(steps, jnp.int32), rows.astype(jnp.int32)
-        return _fori_loop(steps, eliminate, init)
+        return fori_loop(steps, eliminate, init)
 
-    return _for_each_matrix(ctx, factor)
+    return for_each_matrix(ctx, factor)
 
 
 @rule("custom_linear_solve")
@@ -95,9 +95,9 @@ def _lu_pivots_to_permutation(ctx: RuleContext) -> list[Value]:
         def swap(j: Array, order: Array) -> Array:
             return order.at[j].set(order[pivots[j]]).at[pivots[j]].set(order[j])
 
-        return _fori_loop(len(pivots), swap, jnp.arange(ctx.shape[-1], dtype=jnp.int32))
+        return fori_loop(len(pivots), swap, jnp.arange(ctx.shape[-1], dtype=jnp.int32))
 
-    return _for_each_matrix(ctx, apply_swaps, rank=1)
+    return for_each_matrix(ctx, apply_swaps, rank=1)
 
 
 @rule("cholesky_update")
@@ -110,6 +110,6 @@ def _cholesky_update(ctx: RuleContext) -> list[Value]:
             cos, sin = jnp.where(skip, 1, row[j] / length), jnp.where(skip, 0, rest[j] / length)
             return carry[0].at[j].set(cos * row + sin * rest), cos * rest - sin * row
 
-        return _fori_loop(len(vector), rotate, (upper, vector))[0]
+        return fori_loop(len(vector), rotate, (upper, vector))[0]
 
-    return _for_each_matrix(ctx, update)
+    return for_each_matrix(ctx, update)

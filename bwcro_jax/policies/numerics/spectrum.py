@@ -1,6 +1,6 @@
 """The top of a symmetric matrix's spectrum, in arithmetic that vectorises across trials.
 
-A batched `eigvalsh` is one LAPACK call per matrix on a CPU, and a solver call on a GPU.
+`eigvalsh` finds every eigenvalue, and on the xla engine is a LAPACK or solver call per matrix.
 """
 
 from collections.abc import Callable

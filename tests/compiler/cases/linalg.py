@@ -35,3 +35,13 @@ def awkward_factorisations(a, b):
         "singular": lax.linalg.lu(a.at[:, 1].set(0)),
         "derived": [jnp.linalg.inv(a), jnp.linalg.slogdet(a)],
     }
+
+
+@case(MATRICES[0, :, :4, :3], **OPTIONS)
+def orthogonal_factorisations(a):
+    """Only what no sign of a vector changes. `test_orthogonal.py` has the rest."""
+    packed, taus = jnp.linalg.qr(a, mode="raw")
+    return {
+        "qr": [jnp.linalg.qr(a), lax.linalg.householder_product(packed.T, taus)],
+        "spectra": [jnp.linalg.eigvalsh(a[:3]), jnp.linalg.svdvals(a)],
+    }
