@@ -8,6 +8,7 @@ import bwcro_jax as bw
 from benchmarks.workloads import DELTA
 
 Tally = tuple[Array, Array]
+Design = tuple[Array, Array, Array]
 
 
 class Counting(bw.Policy[Tally]):
@@ -61,4 +62,39 @@ class KLUCB(Counting):
         return state, obs.argmax(low), True
 
 
-POLICIES = {"plain_thompson": PlainThompson(), "top_two": TopTwo(), "kl_ucb": KLUCB()}
+class MaxWidth(bw.Policy[Design]):
+    """The paper's Algorithm 3: play as LinUCB, and label if the widest interval shrinks enough."""
+
+    noise_var: float = 0.1
+
+    def init(self, problem: bw.Problem) -> Design:
+        return self.noise_var * jnp.eye(problem.dim), jnp.zeros(problem.dim), jnp.zeros(())
+
+    def beta(self, t: Array, dim: int) -> Array:
+        return self.noise_var * (2 + 4 * dim * jnp.log1p(t / dim) + 8 * jnp.log(4 / DELTA))
+
+    def max_width(self, t: Array, sigma: Array) -> Array:
+        return jnp.sqrt(self.beta(t, len(sigma)) / jnp.linalg.eigvalsh(sigma)[0])
+
+    def step(self, state: Design, key: Array, obs: bw.Obs) -> tuple[Design, Array, Array]:
+        (sigma, moments, labels), dim = state, obs.problem.dim
+        solved = obs.contexts @ jnp.linalg.inv(sigma)
+        widths = jnp.sqrt(self.beta(obs.t, dim) * jnp.sum(solved * obs.contexts, axis=1))
+        arm = obs.argmax(solved @ moments + widths)
+        now = self.max_width(obs.t, sigma)
+        then = self.max_width(obs.t + 1, sigma + jnp.outer(obs.contexts[arm], obs.contexts[arm]))
+        # The smallest eigenvalue cannot rise before every direction has a label.
+        gain = jnp.where(labels < dim, now / (dim - labels), now - then)
+        return state, arm, obs.remaining * gain > obs.cost
+
+    def learn(self, state: Design, feedback: bw.Feedback) -> Design:
+        (sigma, moments, labels), x = state, feedback.context
+        return sigma + jnp.outer(x, x), moments + feedback.reward * x, labels + 1
+
+
+POLICIES = {
+    "plain_thompson": PlainThompson(),
+    "top_two": TopTwo(),
+    "kl_ucb": KLUCB(),
+    "max_width": MaxWidth(),
+}

@@ -116,6 +116,9 @@ WORKLOADS = {
     "a user's `while_loop`, k = 10": Workload(
         "kl_ucb", 10, 1000, {"bwcro_jax": 4096, "xla": 2048}, _USERS
     ),
+    "a user's `eigvalsh`, d = k = 5": Workload(
+        "max_width", 5, 1000, {"bwcro_jax": 2048, "xla": 128}, {"xla": 20}, dim=5
+    ),
     "`vmap` of UCB, k = 2": Workload(
         "ucb", 2, 2000, {"bwcro_jax": 4096, "xla": 4096}, {"xla": 20}, mapped=True
     ),

@@ -6,7 +6,9 @@ import importlib
 import numpy as np
 import pytest
 
+import bwcro_jax as bw
 from benchmarks import race, report
+from benchmarks.users_policies import MaxWidth
 from benchmarks.workloads import Workload
 
 
@@ -33,6 +35,31 @@ def test_textbook_jax_agrees_and_another_cost_does_not(workload):
     assert textbook.deviation_from(run("bwcro_jax", workload)) < report.AGREEMENT
     dearer = dataclasses.replace(workload, cost=1.5)
     assert textbook.deviation_from(run("bwcro_jax", dearer)) > report.AGREEMENT
+
+
+class Opinionated(MaxWidth):
+    """With no prior mean all arms tie on the first step, and rounding picks one."""
+
+    def init(self, problem):
+        sigma, moments, labels = super().init(problem)
+        return sigma, moments + 0.01, labels
+
+
+@pytest.mark.slow
+def test_a_users_max_width_rule_buys_the_same_labels_on_both_engines():
+    keys = {"env": bw.envs.Linear(arms=5, dim=5), "horizon": 300, "cost": 1, "trials": 64}
+    native, xla = (bw.run(policies=Opinionated(), engine=e, **keys) for e in ("native", "xla"))
+    same = (native.labels == xla.labels) & (abs(native.regret - xla.regret) < 1e-3)
+    assert same.mean() > 0.9  # a near-tie may fall either way
+    assert 5 < native.labels.min() < native.labels.max() < 150
+
+
+@pytest.mark.slow
+def test_a_users_max_width_rule_is_linear_dmr():
+    plain, built_in = (
+        Workload(name, 5, 300, {}, {}, dim=5) for name in ("max_width", "linear_dmr")
+    )
+    assert run("bwcro_jax", plain).deviation_from(run("bwcro_jax", built_in)) < report.AGREEMENT
 
 
 @pytest.mark.slow
