@@ -3,12 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from benchmarks.workloads import RELEASED
+
 NAMES = {
     "bwcro_jax": "bwcro_jax",
     "users_policy": "a user's own policy",
     "xla": "the xla engine",
     "c": "C, vectorised",
     "numba": "Numba",
+    "blas": "Numba and BLAS",
+    "sherman_morrison": "the same, by Sherman–Morrison",
+    "released": f"bwcro_jax at {RELEASED}",
     "textbook": "textbook JAX",
     "reinforced_lib": "reinforced-lib",
     "smpybandits": "SMPyBandits",

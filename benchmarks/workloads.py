@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 import numpy as np
 
 DELTA = 0.5
+RELEASED = "971a06f"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,7 +15,7 @@ class Workload:
     """`trials` says how many each contender runs per cell, so that each takes about a second.
 
     `targets` is the least that each contender's time may be, as a multiple of bwcro_jax's. One
-    that is `mapped` is `jit(bw.vmap(rollout))` in place of a sweep, and on `xla`, `jax.vmap`.
+    `through` `"vmap"` is `jit(bw.vmap(rollout))`, and on `xla`, `jax.vmap`.
     """
 
     policy: str
@@ -25,7 +27,7 @@ class Workload:
     gaps: tuple[float, ...] = ()
     cost: float = 1.0
     noise_var: float = 0.1
-    mapped: bool = False
+    through: Literal["sweep", "vmap", "agent"] = "sweep"
 
     @property
     def means(self) -> np.ndarray:
@@ -53,6 +55,13 @@ class Workload:
 _GAPS = tuple(np.linspace(0.025, 0.5, 20).tolist())
 _PUBLISHED = {"smpybandits": 8, "reinforced_lib": 256}
 _USERS = {"xla": 4.0}
+
+
+def _wide_linucb(dim: int, horizon: int, trials: int) -> Workload:
+    targets = {"blas": 1 if trials > 1 else 1 / 1.25} | ({"released": 8} if dim == 384 else {})
+    counts = dict.fromkeys(["bwcro_jax", "sherman_morrison", *targets], trials)
+    return Workload("linucb", 5, horizon, counts, targets, dim=dim)
+
 
 WORKLOADS = {
     "UCB, k = 2": Workload(
@@ -117,17 +126,38 @@ WORKLOADS = {
         "kl_ucb", 10, 1000, {"bwcro_jax": 4096, "xla": 2048}, _USERS
     ),
     "a user's `eigvalsh`, d = k = 5": Workload(
-        "max_width", 5, 1000, {"bwcro_jax": 2048, "xla": 128}, {"xla": 20}, dim=5
+        "max_width", 5, 500, {"bwcro_jax": 4096, "xla": 1024}, {"xla": 20}, dim=5
     ),
     "`vmap` of UCB, k = 2": Workload(
-        "ucb", 2, 2000, {"bwcro_jax": 4096, "xla": 4096}, {"xla": 20}, mapped=True
+        "ucb", 2, 2000, {"bwcro_jax": 4096, "xla": 4096}, {"xla": 20}, through="vmap"
     ),
     "`vmap` of `voi`, k = 10": Workload(
-        "voi", 10, 2000, {"bwcro_jax": 1024, "xla": 1024}, {"xla": 8}, mapped=True
+        "voi", 10, 2000, {"bwcro_jax": 1024, "xla": 1024}, {"xla": 8}, through="vmap"
     ),
     "`vmap` of LinUCB, d = k = 5": Workload(
-        "linucb", 5, 1000, {"bwcro_jax": 256, "xla": 256}, {"xla": 30}, dim=5, mapped=True
+        "linucb", 5, 1000, {"bwcro_jax": 256, "xla": 256}, {"xla": 30}, dim=5, through="vmap"
     ),
+    **{
+        f"wide LinUCB, d = {dim}, {name}": _wide_linucb(dim, steps // trials, trials)
+        for dim, steps in ((128, 160_000), (384, 16_000), (768, 6400))
+        for name, trials in (("32 trials", 32), ("one trial", 1))
+    },
+    "wide `logistic_voi`, 3 classes × 300": Workload(
+        "logistic_voi", 3, 2000, {"bwcro_jax": 16, "released": 16}, {"released": 6}, 300, cost=0.5
+    ),
+    **{
+        f"wide agent, `{policy}`, d = 384": Workload(
+            policy,
+            5,
+            2000,
+            {"bwcro_jax": 1, "released": 1},
+            {"released": 4},
+            384,
+            cost=0.1,
+            through="agent",
+        )
+        for policy in ("linucb", "linear_voi")
+    },
 }
 
 FIRST_SWEEP = Workload("ucb", 2, 1000, {"bwcro_jax": 100, "textbook": 100}, {})

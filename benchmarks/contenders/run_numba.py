@@ -19,8 +19,10 @@ def prepare(workload: Workload, trials: int) -> Run:
         trial = numba_k_armed.ucb(workload)
     else:
         trial = numba_k_armed.stopping_rule(workload)
-    cells = len(workload.means)
+    return in_parallel(trial, len(workload.means), trials)
 
+
+def in_parallel(trial: numba_k_armed.Trial, cells: int, trials: int) -> Run:
     @numba.njit("float64[:, :](int64)", parallel=True)
     def regrets(seed: int) -> np.ndarray:
         result = np.empty((cells, trials))
