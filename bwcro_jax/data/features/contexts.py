@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
+from scipy import linalg, sparse
 
 from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_CONTEXT_SIZE, MAX_DIM
 
 Coding = Literal["contrast", "block"]
+_Sparse = sparse.csr_array | sparse.csc_array
 
 # A direction this much weaker than the strongest is never learned, and keeps λmin(Σ) from growing.
 _SPAN_TOLERANCE = 1e-3
 _NUMBERS_PER_BATCH = 2_000_000
 
 
-def numerical_span(moment: np.ndarray) -> np.ndarray:
+def numerical_span(moment: np.ndarray, tolerance: float = _SPAN_TOLERANCE) -> np.ndarray:
     """The `[d, rank]` principal axes of data X with XᵀX = `moment`, largest variance first.
 
     >>> numerical_span(np.diag([1.0, 1e-8, 4.0])).tolist()
@@ -24,10 +26,30 @@ def numerical_span(moment: np.ndarray) -> np.ndarray:
     if not moment.any():
         return np.zeros((len(moment), 0))
     squares, axes = np.linalg.eigh(moment)
-    axes = axes[:, squares > _SPAN_TOLERANCE**2 * squares[-1]][:, ::-1]
+    axes = axes[:, squares > tolerance**2 * squares[-1]][:, ::-1]
     # An eigenvector's sign depends on LAPACK, so make its largest entry positive.
     largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=0)[None], axis=0)
     return axes * np.sign(largest) + 0.0
+
+
+def leading_axes(left: _Sparse, right: _Sparse, count: int) -> np.ndarray:
+    """Up to `count` leading right singular vectors of `left @ right`, by a randomised SVD.
+
+    Stored sweeps depend on its draws and steps, which are those of scikit-learn's `TruncatedSVD`.
+    """
+    if is_wide := left.shape[0] < right.shape[1]:
+        left, right = right.T, left.T
+    image = np.random.RandomState(0).normal(size=(right.shape[1], min(count, right.shape[1]) + 10))
+    for step in range(6):
+        basis = linalg.lu(image, permute_l=True)[0] if step else image
+        blocks = np.split(basis, range(16, basis.shape[1], 16), axis=1)  # which stay in the cache
+        image = np.hstack([right.T @ (left.T @ (left @ (right @ block))) for block in blocks])
+    whiten = numerical_span(moment := basis.T @ image, 1e-7)
+    whiten /= np.sqrt(np.sum(whiten * (moment @ whiten), axis=0))
+    image = image @ whiten
+    turn = numerical_span(image.T @ image, 1e-7)[:, :count]
+    axes = left @ (right @ (basis @ (whiten @ turn))) if is_wide else image @ turn
+    return axes / np.copysign(np.linalg.norm(axes, axis=0), axes.max(axis=0) + axes.min(axis=0))
 
 
 def row_batches(rows: int, width: int) -> Iterator[slice]:

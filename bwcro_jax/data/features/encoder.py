@@ -77,7 +77,9 @@ class Encoder:
             row = [row]
         if isinstance(self.features[0], Vectors) and as_vector(row) is not None:
             row = [row]
-        cells = row.tolist() if isinstance(row, np.ndarray) else row
+        cells = np.asanyarray(row).tolist() if hasattr(row, "__dlpack__") else row  # any array
+        if isinstance(cells, list) and getattr(row, "shape", ()) == (1, len(self.features)):
+            cells = cells[0]
         if isinstance(cells, list) and len(cells) == len(self.features):
             return {one.name: cell for one, cell in zip(self.features, cells, strict=True)}
         return {}
@@ -137,24 +139,23 @@ class _RowPlan:
 
 def encode_table(table: ParsedTable, components: int | None) -> tuple[np.ndarray, Encoder]:
     """Fit an encoder. Each `[components]` row is a constant and PCA scores, scaled to length 1."""
-    features = fit_features(table.features, components)
-    scores, axes = fit_pca(table, features, None if components is None else components - 1)
-    return _unit_rows(scores), Encoder(table.layout, features, axes)
+    scores, encoder = fit_pca(table, components, None if components is None else components - 1)
+    return _unit_rows(scores), encoder
 
 
 def fit_pca(
-    table: ParsedTable, features: Sequence[Feature], max_rank: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """`[rows, rank]` scores with a mean squared length of 1, and their `[width, rank]` axes."""
-    columns, rows = table.features, table.rows
+    table: ParsedTable, components: int | None, max_rank: int | None
+) -> tuple[np.ndarray, Encoder]:
+    """`[rows, rank]` scores with a mean squared length of 1, and the encoder with their axes."""
+    fitted, rows = fit_features(table.features, components), table.rows
+    features, compact = tuple(one for one, _ in fitted), [values for _, values in fitted]
     width = sum(feature.width for feature in features)
     if width > MAX_FEATURES:
-        widest = max(zip(features, columns, strict=True), key=lambda pair: pair[0].width)
+        widest = max(zip(features, table.features, strict=True), key=lambda pair: pair[0].width)
         raise InputError(
             f"the columns give {width:,} features; the limit is {MAX_FEATURES:,}. "
             f"Use drop: column {widest[1].name!r} alone gives {widest[0].width:,}"
         )
-    compact = [one.transform(column.values) for one, column in zip(features, columns, strict=True)]
     moment = np.zeros((width, width))
     for batch in row_batches(rows if features else 0, width):
         block = _expand(features, compact, batch)
@@ -164,7 +165,7 @@ def fit_pca(
         raise InputError(f"the encoded table has over {MAX_CELLS:,} cells: set components")
     if axes.size:
         axes = axes / np.sqrt(np.sum(axes * (moment @ axes)))
-    return _project(features, compact, axes, rows), axes
+    return _project(features, compact, axes, rows), Encoder(table.layout, features, axes)
 
 
 def _expand(features: Sequence[Feature], compact: Sequence[np.ndarray], batch: slice) -> np.ndarray:

@@ -5,22 +5,19 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, eye_array, hstack, vstack
 
-from bwcro_jax.data.features.contexts import row_batches
+from bwcro_jax.data.features.contexts import leading_axes, row_batches
 from bwcro_jax.data.tables.columns import ParsedColumn, RawColumn, is_missing, normalize_level
 from bwcro_jax.data.tables.frames import as_vector
 from bwcro_jax.data.tables.raw import Dialect
 from bwcro_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from sklearn.feature_extraction.text import CountVectorizer
 
 _DEFAULT_TEXT_WIDTH = 100
 _MAX_NGRAMS = 20_000
@@ -29,6 +26,7 @@ _MAX_FITTED_ROWS = 50_000
 _NGRAMS_PER_ROW = 200
 # Kana and Chinese characters, in which most words have one or two and no spaces between them.
 _CJK = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
+_Codes = dict[str, int]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -220,37 +218,43 @@ class Text(Feature):
     mean: np.ndarray
 
     @staticmethod
-    def fit(column: ParsedColumn, width: int, variance: float) -> "Text":
-        """Fit up to `width` features, whose variances add up to `variance`."""
-        is_cjk = 2 * sum(map(bool, map(_CJK.search, column.values))) > sum(map(bool, column.values))
-        vectorizer = _make_vectorizer(is_cjk, min_df=2, max_features=_MAX_NGRAMS)
-        from sklearn.decomposition import TruncatedSVD
-        from sklearn.feature_extraction.text import TfidfTransformer
-
-        texts = column.values
-        if len(texts) > _MAX_FITTED_ROWS:
+    def fit(column: ParsedColumn, width: int, variance: float) -> tuple["Text", np.ndarray]:
+        """Fit up to `width` features, whose variances add up to `variance`, and transform."""
+        name, texts = str(column.name), column.values
+        is_cjk = 2 * sum(map(bool, map(_CJK.search, texts))) > sum(map(bool, texts))
+        if is_sampled := len(texts) > _MAX_FITTED_ROWS:
             texts = texts[np.random.RandomState(0).permutation(len(texts))[:_MAX_FITTED_ROWS]]
-        try:
-            counts = vectorizer.fit_transform(texts)
-            idf = TfidfTransformer().fit(counts).idf_
-            svd = TruncatedSVD(min(width, *counts.shape), random_state=0)
-            with np.errstate(divide="ignore", invalid="ignore"):  # where all rows are the same
-                scores = svd.fit_transform(_tfidf(counts, idf))
-        except ValueError:
-            raise InputError(
-                f"text: the rows of column {column.name!r} share no words or parts of words"
-            ) from None
+        uses, words = _tally(text.lower().split() for text in texts)
+        parts, found = _tally(_ngrams(word, is_cjk) for word in words)
+        counts, ngrams = uses @ parts, np.array(list(found), object)
+        rows_with = np.bincount(counts.indices)
+        kept = np.array(sorted(np.flatnonzero(rows_with > 1), key=ngrams.__getitem__), int)
+        if len(kept) < 2:
+            raise InputError(f"text: the rows of column {name!r} share no words or parts of words")
+        # Stored sweeps depend on how this sort breaks ties.
+        kept = kept[np.sort((-counts.sum(axis=0)[kept]).argsort()[:_MAX_NGRAMS])]
+        idf = np.log((len(texts) + 1) / (rows_with[kept] + 1)) + 1
+        logs, lengths = _sublinear(counts[:, kept], idf)
+        # The SVD's time goes with the entries of `left @ right`, which is the TF-IDF matrix. There
+        # a repeated word stands for its n-grams, and an n-gram for its prefixes too.
+        repeated, codes = uses.sum(axis=0) > 1, {one: at for at, one in enumerate(ngrams[kept])}
+        uses, parts, same = uses[:, repeated], parts[repeated][:, kept], eye_array(len(kept))
+        prefix, _ = _tally((filter(codes.__contains__, [one[:-1]]) for one in codes), codes)
+        left = (hstack([uses, (logs - uses @ parts) @ (same - prefix)]) / lengths[:, None]).tocsr()
+        right = (vstack([parts, same + prefix + prefix @ prefix]) * idf).tocsr()
+        axes = leading_axes(left, right, width)
+        scores = left @ (right @ axes)
         total = scores.var(axis=0).sum()
         scale = np.sqrt(variance / total) if total > 1e-12 else 0.0
-        axes = np.ascontiguousarray(svd.components_.T * scale, np.float32)
-        ngrams = tuple(vectorizer.get_feature_names_out())
-        return Text(str(column.name), ngrams, idf, axes, scores.mean(axis=0) * scale)
+        axes = np.ascontiguousarray(axes * scale, np.float32)
+        text = Text(name, tuple(codes), idf, axes, scores.mean(axis=0) * scale)
+        return text, text.transform(column.values) if is_sampled else text._score(logs, lengths)
 
     @property
     def width(self) -> int:
         return len(self.mean)
 
-    @property
+    @functools.cached_property
     def is_cjk(self) -> bool:
         return min(map(len, self.ngrams)) < 3
 
@@ -260,47 +264,64 @@ class Text(Feature):
     def transform(self, texts: np.ndarray) -> np.ndarray:
         scores = np.empty((len(texts), self.width), np.float32)
         for batch in row_batches(len(texts), _NGRAMS_PER_ROW):
-            weights = _tfidf(self._vectorizer.transform(texts[batch]), self.idf)
-            scores[batch] = weights.astype(np.float32) @ self.axes - self.mean
+            uses, words = _tally(text.lower().split() for text in texts[batch])
+            known = (filter(self._codes.__contains__, _ngrams(one, self.is_cjk)) for one in words)
+            counts = uses @ _tally(known, self._codes)[0]
+            scores[batch] = self._score(*_sublinear(counts, self.idf))
         return scores
 
+    def _score(self, logs: csr_array, lengths: np.ndarray) -> np.ndarray:
+        weights = logs.data * self.idf[logs.indices] / lengths.repeat(np.diff(logs.indptr))
+        tfidf = csr_array((weights.astype(np.float32), logs.indices, logs.indptr), logs.shape)
+        return (tfidf @ self.axes - self.mean).astype(np.float32)
+
     @functools.cached_property
-    def _vectorizer(self) -> "CountVectorizer":
-        return _make_vectorizer(self.is_cjk, vocabulary=self.ngrams)
+    def _codes(self) -> _Codes:
+        return {ngram: code for code, ngram in enumerate(self.ngrams)}
 
 
-def _make_vectorizer(is_cjk: bool, **options: object) -> "CountVectorizer":
-    try:
-        from sklearn.feature_extraction.text import CountVectorizer
-    except ImportError:
-        raise InputError('text needs scikit-learn: pip install "bwcro_jax[text]"') from None
+def _ngrams(word: str, is_cjk: bool) -> list[str]:
     # Character n-grams tolerate misspellings, and need no stop words in any language.
-    return CountVectorizer(analyzer="char_wb", ngram_range=(1, 3) if is_cjk else (3, 5), **options)
+    word, sizes = f" {word} ", (1, 2, 3) if is_cjk else (3, 4, 5)
+    return [word[at : at + size] for size in sizes for at in range(len(word) - size + 1)]
 
 
-def _tfidf(counts: csr_matrix, idf: np.ndarray) -> csr_matrix:
-    """(1 + ln count) · idf, with each row scaled to length 1."""
-    from sklearn.preprocessing import normalize
+def _tally(rows: Iterable[Iterable[str]], codes: _Codes | None = None) -> tuple[csr_array, _Codes]:
+    """Count each row's strings, in the columns that `codes` gives or in order of appearance."""
+    codes = codes or collections.defaultdict(itertools.count().__next__)
+    columns, ends = list[int](), [0]
+    for row in rows:
+        columns += map(codes.__getitem__, row)
+        ends.append(len(columns))
+    shape = len(ends) - 1, len(codes)
+    return csr_array((np.ones(len(columns), int), columns, ends), shape), codes
 
-    weights = (1 + np.log(counts.data)) * idf[counts.indices]
-    return normalize(csr_matrix((weights, counts.indices, counts.indptr), counts.shape))
+
+def _sublinear(counts: csr_array, idf: np.ndarray) -> tuple[csr_array, np.ndarray]:
+    """1 + ln count, and each row's length once it is weighted by `idf`, or 1 if it is empty."""
+    counts.sort_indices()  # so that a row's rounding does not depend on its batch
+    logs = csr_array((1 + np.log(counts.data), counts.indices, counts.indptr), counts.shape)
+    return logs, np.sqrt(logs.power(2) @ idf**2).clip(1)
 
 
-def fit_features(columns: Sequence[ParsedColumn], components: int | None) -> tuple[Feature, ...]:
+def fit_features(
+    columns: Sequence[ParsedColumn], components: int | None
+) -> list[tuple[Feature, np.ndarray]]:
+    """Each column's feature, and the column transformed by it."""
     # A text column gets as much variance as the other columns together, so that neither dominates.
     variance = max(1, sum(_count_varying(one.values) for one in columns if not one.is_text))
 
-    def fit(column: ParsedColumn) -> Feature:
+    def fit(column: ParsedColumn) -> tuple[Feature, np.ndarray]:
         name, values = str(column.name), column.values
         if column.is_text:
             return Text.fit(column, components or _DEFAULT_TEXT_WIDTH, variance)
         if column.levels is not None:
-            return Categories(name, column.levels, np.bincount(values) / len(values))
+            return Categories(name, column.levels, np.bincount(values) / len(values)), values
         if values.ndim == 2:
-            return Vectors.stack(name, [Numbers.fit(name, entry) for entry in values.T])
-        return Numbers.fit(name, values)
+            return Vectors.stack(name, [Numbers.fit(name, entry) for entry in values.T]), values
+        return (numbers := Numbers.fit(name, values)), numbers.transform(values)
 
-    return tuple(map(fit, columns))
+    return list(map(fit, columns))
 
 
 def _count_varying(values: np.ndarray) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from bwcro_jax.data.features.contexts import check_context_size
 from bwcro_jax.data.features.encoder import encode_table, fit_pca
-from bwcro_jax.data.features.kinds import fit_features
 from bwcro_jax.data.files import Locations, find_files
 from bwcro_jax.data.logs.table_log import TableLog, keep_probabilities, no_contexts
 from bwcro_jax.data.tables.columns import ParsedColumn
@@ -111,7 +110,7 @@ def _index_items(
 
 
 def _item_codes(items: ParsedTable, components: int) -> np.ndarray:
-    scores, _ = fit_pca(items, fit_features(items.features, components), components)
+    scores, _ = fit_pca(items, components, components)
     scores = scores[np.argsort(items.roles["item_id"].values)]
     return scores / np.linalg.norm(scores, axis=1).max() if scores.size else scores
 

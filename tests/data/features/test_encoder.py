@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 import bwcro_jax as bw
+from bwcro_jax.data.features import kinds
 from bwcro_jax.data.features.encoder import Encoder
+from bwcro_jax.data.tables.columns import ParsedColumn
 from bwcro_jax.envs import Classification
 from bwcro_jax.errors import InputError
 
@@ -98,6 +100,48 @@ def test_text_alone_is_repeatable_and_places_new_words_by_their_ngrams():
     np.testing.assert_array_equal(one.encoder.encode(FRAME.post[3])[0], one.rows[3])
     new = one.encoder.encode(["Wonderfull!", "what IDIOTS", "💩"])
     assert KINDS[np.argmax(new @ one.rows.T, axis=1)].tolist() == [0, 1, 1]
+
+
+def made_up_posts(rows, letters):
+    random = np.random.default_rng(1)
+    words = ["".join(random.choice(list(letters), size)) for size in random.integers(1, 8, 150)]
+    gaps = [" ", "\t", " \n", "\u3000"]
+    return [gaps[row % 4].join(random.choice(words, row % 7)) for row in range(rows)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "letters", "sizes", "fitted"),
+    [
+        (100, "abcDÉİß💩\0", (3, 5), 100),  # fewer rows than n-grams
+        (600, "abC", (3, 5), 600),  # and more
+        (100, "这家很好吃又便宜", (1, 3), 100),
+        (200, "abcd", (3, 5), 80),
+    ],
+)
+def test_text_has_the_features_of_scikit_learn(monkeypatch, rows, letters, sizes, fitted):
+    """Stored sweeps were encoded by this pipeline, and resume with today's features."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+
+    monkeypatch.setattr(kinds, "_MAX_NGRAMS", 200)
+    monkeypatch.setattr(kinds, "_MAX_FITTED_ROWS", fitted)
+    posts = np.array(made_up_posts(rows, letters), object)
+    text, scores = kinds.Text.fit(ParsedColumn("post", posts), width=20, variance=1)
+    sample = posts[np.random.RandomState(0).permutation(rows)[:fitted]] if fitted < rows else posts
+    tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=sizes, sublinear_tf=True)
+    counter = CountVectorizer(analyzer="char_wb", ngram_range=sizes, min_df=2, max_features=200)
+    assert text.ngrams == tuple(counter.fit(sample).get_feature_names_out())
+    svd = TruncatedSVD(20, random_state=0)
+    known = svd.fit_transform(tfidf.set_params(vocabulary=text.ngrams).fit_transform(sample))
+    wanted = (svd.transform(tfidf.transform(posts)) - known.mean(0)) / np.sqrt(known.var(0).sum())
+    np.testing.assert_allclose(scores, wanted, atol=1e-6)
+    np.testing.assert_array_equal(text.transform(posts), scores)
+
+
+def test_text_of_low_rank_gets_no_features_of_noise():
+    posts = np.array(["red apple", "green pear", "ripe red plum"] * 40, object)
+    text, scores = kinds.Text.fit(ParsedColumn("post", posts), width=100, variance=1)
+    assert text.width == 3 and scores.var(axis=0).sum() == pytest.approx(1)
 
 
 def test_a_constant_column_does_not_change_the_weight_of_text(env):
