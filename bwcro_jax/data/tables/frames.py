@@ -86,6 +86,8 @@ def as_frame(table: InMemory, option: str) -> pd.DataFrame:
         return to_pandas()
     if hasattr(table, "toarray"):
         raise InputError(f"{option} is a sparse matrix: pass its toarray()")
+    if isinstance(table, Mapping):  # in which a 2-D array is a column of vectors
+        table = {k: [*np.asarray(v)] if getattr(v, "ndim", 0) == 2 else v for k, v in table.items()}
     try:
         return pd.DataFrame(np.asarray(table) if hasattr(table, "__array__") else table)  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:
