@@ -11,6 +11,7 @@ from benchmarks.leaderboard import (
     conditions,
     contextual,
     drift,
+    embeddings,
     k_armed,
     misled,
     moderation,
@@ -37,7 +38,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="SECTION", help="leave the rest as they are")
     arguments = parser.parse_args()
     spambase, ratings, davidson = arguments.spambase, arguments.alpaca_eval, arguments.davidson
-    if davidson and not spambase:
+    if davidson and not spambase and not arguments.only:
         parser.error("--davidson needs --spambase too")
     builders: list[Callable[[], Section]] = [
         optimum.against_the_optimum,
@@ -48,7 +49,12 @@ def main() -> None:
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
         *([functools.partial(choosing.alpaca_eval, ratings)] if ratings else []),
         choosing.generated_tables,
-        *([functools.partial(moderation.moderation, spambase, davidson)] if davidson else []),
+        *(
+            [functools.partial(moderation.moderation, spambase, davidson)]
+            if spambase and davidson
+            else []
+        ),
+        *([functools.partial(embeddings.sentence_embeddings, davidson)] if davidson else []),
         moderation.awkward_tables,
         drift.changing_means,
         misled.where_ours_lose,

@@ -70,10 +70,10 @@ def compared(voi: xr.Dataset, margins: xr.Dataset) -> list[Cell]:
     return cells
 
 
-def _cells(env: LabelledRows) -> list[Cell]:
+def measure_cells(env: LabelledRows, horizon: int = _HORIZON, trials: int = _TRIALS) -> list[Cell]:
     def run(kind: str, cost: float | list[float], **options: list[float]) -> xr.Dataset:
         policies = {kind: {"kind": kind, **options}}
-        results = sweep(env, policies, horizon=_HORIZON, cost=cost, trials=_TRIALS)
+        results = sweep(env, policies, horizon=horizon, cost=cost, trials=trials)
         return results[["regret", "action_regret", "labels"]].sel(policy=kind, drop=True)
 
     return compared(run("logistic_voi", _COSTS), run("margin", 0, threshold=_THRESHOLDS))
@@ -99,7 +99,7 @@ def moderation(spambase: Path, davidson: Path) -> Section:
     rows, peer_rows, excesses, peer_excesses = [], [], {}, []
     for name, env, dear in _tables(spambase, davidson):
         for variant, loaded in _variants(env, dear).items():
-            cells = _cells(loaded)
+            cells = measure_cells(loaded)
             for cell in cells:
                 title = f"{name}, {variant}, c = {cell.cost:g}"
                 excesses[title] = cell.excess
@@ -143,7 +143,7 @@ def awkward_tables() -> Section:
     rows = [
         _row(f"{name}, c = {cell.cost:g}", cell)
         for name, (x, y) in tables.items()
-        for cell in _cells(Classification(features=x, labels=y, reveals="class").load())
+        for cell in measure_cells(Classification(features=x, labels=y, reveals="class").load())
     ]
     text = paragraphs(
         "## Moderation: where logistic_voi can lose",

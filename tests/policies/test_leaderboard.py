@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from benchmarks.leaderboard.moderation import _METHOD, compared
+from benchmarks.leaderboard import embeddings
+from benchmarks.leaderboard.moderation import _METHOD, Cell, compared
 from benchmarks.leaderboard.page import Estimate, board, with_section
 from benchmarks.leaderboard.refitted import refitted_margin
 
@@ -53,3 +54,24 @@ def test_the_refitted_rule_stops_buying_once_it_is_sure():
 def test_the_page_has_the_method_that_the_code_writes_with_its_caveat_on_the_digits():
     page = (Path(__file__).parents[2] / "docs" / "reference" / "leaderboard.md").read_text("utf-8")
     assert "not a blind test" in _METHOD and _METHOD in page
+    assert embeddings._METHOD in page
+
+
+def test_features_are_compared_with_the_first_trial_by_trial():
+    def cells(regrets):
+        own = xr.Dataset({"regret": ("trial", regrets), "labels": ("trial", [4, 6])})
+        return [Cell(0.5, 0.2, own, 2 * own)]
+
+    assert embeddings.board({"a": cells([9, 11]), "b": cells([6, 8])}).splitlines()[2:] == [
+        "| 0.5 | a | 10 ± 13 | 5 | – | 20 ± 25 | 10 | – | 0.2 |",
+        "| 0.5 | b | 7 ± 13 | 5 | -3 ± 0 | 14 ± 25 | 10 | -6 ± 0 | 0.2 |",
+    ]
+
+
+def test_embeddings_are_computed_once_for_each_list_of_texts(monkeypatch, tmp_path):
+    calls = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(embeddings, "embed", lambda texts: calls.append(texts) or np.eye(2))
+    for texts in (["a", "b"], ["a", "b"], ["b", "a"]):
+        np.testing.assert_array_equal(embeddings.cached_embeddings(texts), np.eye(2))
+    assert calls == [["a", "b"], ["b", "a"]]
