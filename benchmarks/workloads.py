@@ -126,7 +126,7 @@ WORKLOADS = {
         "kl_ucb", 10, 1000, {"bwcro_jax": 4096, "xla": 2048}, _USERS
     ),
     "a user's `eigvalsh`, d = k = 5": Workload(
-        "max_width", 5, 500, {"bwcro_jax": 4096, "xla": 1024}, {"xla": 20}, dim=5
+        "max_width", 5, 1000, {"bwcro_jax": 8192, "xla": 1024}, {"xla": 20}, dim=5
     ),
     "`vmap` of UCB, k = 2": Workload(
         "ucb", 2, 2000, {"bwcro_jax": 4096, "xla": 4096}, {"xla": 20}, through="vmap"

@@ -18,5 +18,5 @@ def prepare(workload: Workload, trials: int) -> Run:
     sys.path.insert(0, _folder.name)
     from benchmarks.contenders import run_bwcro_jax
 
-    assert run_bwcro_jax.bw.__file__.startswith(_folder.name)
+    assert sys.modules["bwcro_jax"].__path__[0].startswith(_folder.name)
     return run_bwcro_jax.prepare(workload, trials)

@@ -99,10 +99,7 @@ class LoopEmitter:
         def update(index: Index) -> None:
             self._store_all(fused, index, {})
             value = elements.get(new, index)
-            place = tuple(
-                elements.get(x, index) if axis in op.attribute else elements.position(x, index)
-                for axis, x in enumerate(indices)
-            )
+            place = tuple(elements.position(x, index) for x in indices)
 
             def combine(before: Reg) -> Reg:
                 return self.evaluate(op.regions[0], [before, value])[0]

@@ -197,8 +197,10 @@ class Buffer:
         mask: Reg | None,
     ) -> None:
         """Set an element, or apply a function to it, unless a `checked` axis is out of bounds."""
-        safe = list(index)
-        inside = mask
+        known = {axis: x for axis in checked if isinstance(x := index[axis], int)}
+        if any(position >= self.shape[axis] for axis, position in known.items()):
+            return
+        safe, inside, checked = list(index), mask, [x for x in checked if x not in known]
         for axis in checked:
             position = index[axis]
             assert isinstance(position, Reg)

@@ -16,6 +16,7 @@ from bwcro_jax.compiler.rules.registry import RuleContext, rule
 
 _MAX_SIZE = 128  # of a matrix's shorter side; beyond it, LAPACK is faster even for `eigvalsh`
 _MAX_SWEEPS = 60  # a few are usual
+_MAX_UNROLLED = 5
 
 Pair = tuple[Array, Array]
 
@@ -24,6 +25,15 @@ def _lower(ctx: RuleContext, factor: Callable[..., Any]) -> list[Value]:
     if min(ctx.inputs[0].shape[-2:]) > _MAX_SIZE:
         raise ctx.unsupported(f"on a matrix of more than {_MAX_SIZE} rows and columns")
     return for_each_matrix(ctx, factor)
+
+
+def _repeat(count: int | Array, body: Callable[[Any, Any], Any], state: Any) -> Any:
+    """A short loop is unrolled, so that constant indices keep its arrays in registers."""
+    if isinstance(count, Array) or count > _MAX_UNROLLED:
+        return fori_loop(count, body, state)
+    for position in range(count):
+        state = body(position, state)
+    return state
 
 
 def _normalize(x: Array, axis: int | None = None) -> Pair:
@@ -92,7 +102,7 @@ def _reflections(packed: Array, taus: Array, width: int) -> Array:
 
 def _diagonalize(matrix: Array) -> Pair:
     """The eigenvalues of a normalised symmetric matrix, in no order, and eigenvectors as rows."""
-    size, eps = len(matrix), jnp.finfo(matrix.dtype).eps
+    size, eps, tiny = len(matrix), jnp.finfo(matrix.dtype).eps, jnp.finfo(matrix.dtype).tiny
 
     def tridiagonalize(j: Array, carry: Pair) -> Pair:
         a, vectors = carry
@@ -115,15 +125,17 @@ def _diagonalize(matrix: Array) -> Pair:
             d, e, vectors, cos, sin = carry
             below, split = cos * old[k + 1], old[k] == 0  # a new bulge starts after each zero
             x, y = jnp.where(split, d[k] - shift, e[k]), jnp.where(split, below, sin * old[k + 1])
-            length = jnp.copysign(jnp.hypot(x, y), x)
-            cos, sin = jnp.where(y == 0, 1, x / length), jnp.where(y == 0, 0, y / length)
+            squared = x * x + y * y
+            skip, inverse = squared < tiny / eps, jnp.copysign(lax.rsqrt(squared), x)
+            cos, sin = jnp.where(skip, 1, x * inverse), jnp.where(skip, 0, y * inverse)
+            length = cos * x + sin * y
             turn = sin * (d[k + 1] - d[k]) + 2 * cos * below
             d = d.at[k].add(sin * turn).at[k + 1].add(-sin * turn)
             e = e.at[k].set(jnp.where(split, 0, length)).at[k + 1].set(cos * turn - below)
             return d, e, _rotate(vectors, k, k + 1, cos, sin), cos, sin
 
         start = d, old, vectors, jnp.ones_like(shift), jnp.zeros_like(shift)
-        d, e, vectors, *_ = fori_loop(last, chase, start)
+        d, e, vectors, *_ = _repeat(last, chase, start)
         return d, deflate(d, e), vectors
 
     def isolate(found: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -131,9 +143,9 @@ def _diagonalize(matrix: Array) -> Pair:
         return _converge(lambda s: s[1][last] != 0, lambda s: qr_step(last, *s), state)
 
     identity = jnp.eye(size, dtype=matrix.dtype)
-    matrix, vectors = fori_loop(max(size - 2, 0), tridiagonalize, (matrix, identity))
+    matrix, vectors = _repeat(max(size - 2, 0), tridiagonalize, (matrix, identity))
     d, e = jnp.diagonal(matrix), jnp.pad(jnp.diagonal(matrix, 1), (1, 0))
-    d, _, vectors = fori_loop(size - 1, isolate, (d, deflate(d, e), vectors))
+    d, _, vectors = _repeat(size - 1, isolate, (d, deflate(d, e), vectors))
     return d, jnp.where(jnp.isnan(d[0]), jnp.nan, vectors)
 
 
