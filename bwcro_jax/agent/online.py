@@ -171,7 +171,7 @@ class Agent:
         if contexts is not None and type(contexts) is not np.ndarray:
             changes += self._items.note(contexts)
         changes.append((setattr, self, "_last_decision", decision))
-        commit(changes)
+        commit(changes + self._runner.changes())
         return decision
 
     def act_batch(self, items: RawRows | int) -> pd.DataFrame:
@@ -191,13 +191,15 @@ class Agent:
             commit(changes)
             decisions.append(decision)
         frame = self._format.frame(decisions, batch.row_names)
-        commit([*transaction.changes, (setattr, self, "_last_decision", frame)])
+        changes = [*transaction.changes, (setattr, self, "_last_decision", frame)]
+        commit(changes + self._runner.changes())
         return frame
 
     def _begin_transaction(self) -> _Transaction:
+        self._runner.recover()
         progress, items = self._progress.copy(), copy.copy(self._items)
         changes = [(setattr, self, "_progress", progress), (setattr, self, "_items", items)]
-        return _Transaction(progress, items, [*changes, self._runner.begin_transaction()])
+        return _Transaction(progress, items, changes)
 
     def _check_room(self, steps: int) -> None:
         if steps > (left := self._last_step - self._progress.steps):
@@ -209,12 +211,12 @@ class Agent:
     def _step(
         self, progress: AgentProgress, contexts: np.ndarray | None
     ) -> tuple[Decision, list[Change]]:
-        action, source, changes = self._runner.act(progress, contexts)
+        action, source = self._runner.act(progress, contexts)
         if not source or not progress.orders.left:
-            return self._format.decision(action), changes + progress.unpaid_step()
+            return self._format.decision(action), progress.unpaid_step()
         context = None if contexts is None else self._runner.played(action)
         purchase, paying = progress.paid_step(action, source, context)
-        return self._format.decision(action, progress.steps + 1, purchase), changes + paying
+        return self._format.decision(action, progress.steps + 1, purchase), paying
 
     def checked_ticket(self, ticket: ArrayLike) -> str | list[str]:
         """An outstanding ticket, or a list of them, as text that carries a check: "t17-5be1c9a0".
@@ -241,7 +243,8 @@ class Agent:
         progress = self._progress
         if not is_many(ticket):
             self._runner.recover()
-            return commit(self._answer(progress, progress.find(ticket), reward, true_class))
+            changes = self._answer(progress, progress.find(ticket), reward, true_class)
+            return commit(changes + self._runner.changes())
         if isinstance(ticket, Set | Mapping):
             raise InputError("list the tickets, in the order of their labels")
         tickets = progress.find_all(ticket)
@@ -251,15 +254,15 @@ class Agent:
         for one, *label in zip(tickets, rewards, classes, strict=True):
             with naming(f"ticket {one}"):
                 commit(self._answer(transaction.progress, one, *label))
-        commit(transaction.changes)
+        commit(transaction.changes + self._runner.changes())
 
     def _answer(
         self, progress: AgentProgress, ticket: int, reward: object, true_class: object
     ) -> list[Change]:
         purchase = progress.tickets[ticket]
         label = self._reader.label(purchase.action, reward, true_class)
-        changes = self._runner.learn(purchase, label, age=progress.steps - ticket)
-        return changes + progress.close(ticket, answered=True)
+        self._runner.learn(purchase, label, age=progress.steps - ticket)
+        return progress.close(ticket, answered=True)
 
     def skip(self, ticket: ArrayLike | None = None) -> None:
         """Give up on a ticket, or a list of them, so that the policy stops waiting for it."""
@@ -286,7 +289,7 @@ class Agent:
         progress, reader, changes = self._begin_transaction()
         taught = teaching.taught_items(self._setup, reader, items, action, reward, true_class)
         teaching.teach(self._setup, self._runner, progress, taught, source)
-        commit(changes)
+        commit(changes + self._runner.changes())
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file, atomically.

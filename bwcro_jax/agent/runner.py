@@ -1,15 +1,14 @@
-"""Runs a policy one call at a time, on NumPy arrays that stay in place.
+"""Runs a policy one call at a time, on NumPy arrays that it updates in place.
 
-A jitted call costs more in dispatch than most policies do in arithmetic. Native code is called
-directly, reads the arrays where they are, and writes only those that the policy changes. A call
-that fails changes nothing.
+A jitted call costs more in dispatch than most policies do in arithmetic, so native code is called
+directly. A copy of a large state would cost more still, so a call that fails is undone by going
+back to a checkpoint, and repeating the calls that were committed since.
 """
 
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,98 +20,74 @@ from bwcro_jax.agent.inputs import Label
 from bwcro_jax.agent.stepping import RunnerConfig, RunnerState
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
 from bwcro_jax.atomic import Change, commit
-from bwcro_jax.compiler.fingerprint import bytes_of
 from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.compiler.tiles import Engine, no_native_rule
 from bwcro_jax.core import InputError
 from bwcro_jax.engine.batch.devices import choose_devices
 from bwcro_jax.engine.batch.job import Precision, cast, numerics
-from bwcro_jax.engine.batch.kernels import Traced, traced_once
+from bwcro_jax.engine.batch.kernels import Kernel, Traced, per_lane, traced_once
 from bwcro_jax.engine.scope import Scope
 
 Function = Callable[[RunnerConfig, RunnerState, Any], tuple[RunnerState, Array]]
 
-
-class InPlaceKernel(NamedTuple):
-    """Machine code that gives the memory's arrays at the `changed` places, then the integers."""
-
-    kernel: compiler.CpuKernel
-    changed: list[int]
+_CACHE_LINE = 64
+_MAX_REPLAYED = 256
 
 
-def _native(traced: Traced[Any], fixed: int) -> InPlaceKernel:
-    """The memory follows `fixed` arrays of the config."""
-    if isinstance(lowered := traced.program, compiler.Unsupported):
-        raise lowered
-
-    def compiled() -> InPlaceKernel:
-        old, (*new, numbers) = lowered.region.arguments[fixed:], lowered.region.results
-        changed = [place for place, value in enumerate(new) if value is not old[place]]
-        region = dataclasses.replace(lowered.region, results=[*(new[x] for x in changed), numbers])
-        return InPlaceKernel(
-            compiler.CpuKernel(dataclasses.replace(lowered, region=region), 1), changed
-        )
-
-    return traced.entry.compiled("native", ("in place", fixed), compiled)
+def _in_one_block(like: object) -> tuple[memoryview, Any]:
+    """A block of bytes, and zeros like these arrays in it, each at the start of a cache line."""
+    leaves, structure = jax.tree.flatten(like)
+    lines = [-(-leaf.size * leaf.dtype.itemsize // _CACHE_LINE) for leaf in leaves]
+    *starts, size = _CACHE_LINE * np.cumsum([0, *lines])
+    room = np.zeros(size + _CACHE_LINE, np.uint8)
+    block = room[-room.ctypes.data % _CACHE_LINE :][:size]
+    arrays = (np.ndarray(x.shape, x.dtype, block, at) for x, at in zip(leaves, starts, strict=True))
+    return block.data, jax.tree.unflatten(structure, arrays)
 
 
 class CompiledCall:
-    """A program on one agent's arrays. `run` alters nothing: `changes` keep what it found.
-
-    Make it under `numerics`.
-    """
+    """A kernel on one memory, which `run` updates. Its inputs are `given`, which lie in `block`."""
 
     def __init__(
         self,
-        traced: Traced[Any],
-        engine: str,
-        config: RunnerConfig,
+        kernel: compiler.CpuKernel | Kernel[Any],
+        fixed: Sequence[np.ndarray],
         memory: Sequence[np.ndarray],
-        given: object,
+        like: tuple[Any, Any],
     ) -> None:
-        fixed, varying = jax.tree.leaves(config), [*memory, *jax.tree.leaves(given)]
-        native = None if engine == "xla" else _native(traced, len(fixed))
-        old = list(memory) if native is None else [memory[x] for x in native.changed]
-        new = list(map(np.zeros_like, old))
-        # As views of bytes, which copy in half of NumPy's time.
-        self.changes: list[Change] = [
-            (operator.setitem, bytes_of(kept), slice(None), bytes_of(found))
-            for kept, found in zip(old, new, strict=True)
-        ]
-        self._numbers = np.zeros(list[Any](traced.entry.jaxpr.out_avals)[-1].shape, np.int32)
-        results = [array[None, ..., None] for array in (*new, self._numbers)]  # of one lane
-        if native is None:
-            self._fill = _on_xla(traced, fixed, varying, results)
+        self.on = functools.partial(CompiledCall, kernel, fixed, like=like)  # another memory
+        self.block, (self.given, self.numbers) = _in_one_block(like)
+        results = [array[None, ..., None] for array in (*memory, self.numbers)]  # of one lane
+        varying = [*results[:-1], *jax.tree.leaves(self.given)]
+        if isinstance(kernel, Kernel):
+            self.writes, self.run = True, _on_xla(kernel, fixed, varying, results)
         else:
-            self._fill = native.kernel.bind([*fixed, *varying], results)
-
-    def run(self) -> list[int]:
-        self._fill()
-        return self._numbers.tolist()
+            region = kernel.program.region
+            old, new = region.arguments[len(fixed) :], region.results[:-1]
+            self.writes = any(map(operator.is_not, old, new))
+            self.run = kernel.bind([*fixed, *varying], results)
 
 
 def _on_xla(
-    traced: Traced[Any],
+    kernel: Kernel[Any],
     fixed: Sequence[np.ndarray],
     varying: Sequence[np.ndarray],
     results: Sequence[np.ndarray],
 ) -> Callable[[], None]:
-    kernel = traced.kernel("xla", choose_devices("auto")[0], 1, 1)
     resident = kernel.resident(list(fixed))
 
-    def fill() -> None:
-        values = jax.tree.leaves(kernel(resident, varying, count=1))
-        for result, value in zip(results, values, strict=True):
-            result[...] = value
+    def run() -> None:
+        list(map(np.copyto, results, jax.tree.leaves(kernel(resident, varying, count=1))))
 
-    return fill
+    return run
 
 
 class Runner:
     """Holds the arrays that compiled calls read: the config, the memory, and their inputs.
 
-    A call of many steps is a transaction: it works on the memory while `_checkpoint` holds the last
-    committed one. If it fails or is interrupted, the next call `recover`s that.
+    A transaction is `recover`, any number of steps, and a commit of `changes`. The committed memory
+    is `_checkpoint` after the first `_committed` calls of `_log`. Any further entry means that the
+    working memory has gone past that. A log of more than `_room` entries has stopped recording.
     """
 
     def __init__(
@@ -121,57 +96,101 @@ class Runner:
         self.config: RunnerConfig = jax.tree.map(lambda x: cast(x, precision).copy(), config)
         self.precision, self._asked, self._late = precision, engine, late
         self._scope = Scope.of(config.policy, config.problem)
-        self._like, inputs, feedback = self.checked_shapes(late)
+        self.like, inputs, feedback = self.checked_shapes(late)
         with numerics(precision):
-            blanks = jax.eval_shape(as_words, (jax.tree.leaves(self._like), inputs, feedback))
-        arrays = jax.tree.map(lambda blank: np.zeros(blank.shape, blank.dtype), blanks)
-        self._memory, self._inputs, self._feedback = arrays
-        self._checkpoint: list[np.ndarray] | None = None
-        self._compile()
-        if self._start.run()[0]:
+            self._block, self._memory = _in_one_block(
+                jax.eval_shape(as_words, jax.tree.leaves(self.like))
+            )
+        self._compile(inputs, feedback)
+        self._checkpoint, self._committed = memoryview(bytearray(self._block)), 0
+        self._log: list[tuple[CompiledCall, bytes]] = []
+        # The log is never larger than the memory. On xla a replay could repeat a user's callbacks.
+        entry_bytes = max(len(self._act.block), len(self._learn.block))
+        most = _MAX_REPLAYED if self.engine == "native" else 0
+        self._room = min(len(self._block) // entry_bytes, most)
+        self._new_checkpoint: list[Change] = [
+            (operator.setitem, self._checkpoint, slice(None), self._block),
+            (setattr, self, "_committed", 0),
+            (operator.delitem, self._log, slice(None)),
+        ]
+        if self._run(self._call(stepping.start, None))[0]:
             raise InputError("`init` puts a NaN in the policy's state")
-        commit(self._start.changes)
+        commit(self._new_checkpoint)
 
     def checked_shapes(self, late: bool) -> tuple[Any, ...]:
         with numerics(self.precision), self._scope.entered():
             check = functools.partial(stepping.checked_blanks, late=late)
             return jax.eval_shape(check, self.config)
 
-    def _compile(self) -> None:
-        """`obstacle` is what keeps the policy off the native engine, unless xla was asked for."""
-        work = (
-            (stepping.start, None),
-            (stepping.act, self._inputs),
-            (stepping.learn, self._feedback),
-        )
+    def _compile(self, inputs: object, feedback: object) -> None:
+        """`obstacle` is what keeps the steps off the native engine, unless xla was asked for."""
+        work = (stepping.act, inputs), (stepping.learn, feedback)
         with numerics(self.precision):
             found = () if self._asked == "xla" else [self._traced(*pair).program for pair in work]
         self.obstacle = next((str(x) for x in found if isinstance(x, compiler.Unsupported)), None)
         if self.obstacle and self._asked == "native":
             raise no_native_rule(self.obstacle)
         self.engine = "xla" if self.obstacle or self._asked == "xla" else "native"
-        self._start, self._act, self._learn = (self._call(*pair) for pair in work)
+        self._act, self._learn = (self._call(*pair) for pair in work)
 
     def _traced(self, function: Function, given: object) -> Traced[Any]:
-        return traced_once(self._scope, function, self.config, self._like, given)
+        like = self.config, per_lane(self.like), given
+        return traced_once(self._scope, function, *like, updates=1)
 
     def _call(self, function: Function, given: object) -> CompiledCall:
+        kernel: compiler.CpuKernel | Kernel[Any]
         with numerics(self.precision):
             traced = self._traced(function, given)
-            return CompiledCall(traced, self.engine, self.config, self._memory, given)
+            if self.engine == "native" and isinstance(program := traced.program, compiler.Program):
+                compile = functools.partial(compiler.CpuKernel, program, 1)
+                kernel = traced.entry.compiled("native", ("agent", traced.signature), compile)
+            else:
+                kernel = traced.kernel("xla", choose_devices("auto")[0], 1, 1)
+        fixed = jax.tree.leaves(self.config)
+        return CompiledCall(kernel, fixed, self._memory, (given, traced.shapes[1]))
+
+    def _run(self, call: CompiledCall) -> list[int]:
+        if call.writes and len(self._log) <= self._room:
+            self._log.append((call, call.block.tobytes()))
+        call.run()
+        return call.numbers.tolist()
+
+    def changes(self) -> list[Change]:
+        """Those that commit the working memory."""
+        if (calls := len(self._log)) > self._room:
+            return self._new_checkpoint
+        return [(setattr, self, "_committed", calls)]
+
+    def _committed_memory(self) -> list[np.ndarray]:
+        """It leaves the working memory alone: a signal handler may ask in the middle of a call."""
+        if len(self._log) == self._committed:
+            return self._memory
+        block, memory = _in_one_block(self._memory)
+        block[:] = self._checkpoint
+        moved = functools.cache(lambda call: call.on(memory))
+        for call, inputs in self._log[: self._committed]:
+            moved(call).block[:] = inputs
+            moved(call).run()
+        return memory
+
+    def recover(self) -> None:
+        """Drop an unfinished transaction. If this is interrupted too, it can be done again."""
+        if len(self._log) > self._committed:
+            self.__setstate__(self._committed_memory())
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy gets arrays of its own, and calls that point to them."""
         arguments = self.config, self.precision, self._asked, self._late
-        return Runner, arguments, self._checkpoint or self._memory
+        return Runner, arguments, self._committed_memory()
 
     def __setstate__(self, memory: list[np.ndarray]) -> None:
         list(map(np.copyto, self._memory, memory))
+        commit(self._new_checkpoint)
 
     @property
     def state(self) -> Any:
         """A copy of the policy's state after the last call that finished."""
-        return self._state_in(self._checkpoint or self._memory)
+        return self._state_in(self._committed_memory())
 
     @property
     def working_state(self) -> Any:
@@ -180,30 +199,16 @@ class Runner:
 
     @working_state.setter
     def working_state(self, state: object) -> None:
-        leaves = jax.tree.leaves(as_words(state))
-        list(map(np.copyto, self._memory[:-1], leaves))
+        self._log += [(self._act, b"")] * (self._room + 1)  # no replay could repeat this
+        list(map(np.copyto, self._memory[:-1], jax.tree.leaves(as_words(state))))
 
     def _state_in(self, memory: list[np.ndarray]) -> Any:
-        arrays = jax.tree.unflatten(jax.tree.structure(self._like), map(np.copy, memory))
-        return with_keys(arrays.state, self._like.state)
+        arrays = jax.tree.unflatten(jax.tree.structure(self.like), map(np.copy, memory))
+        return with_keys(arrays.state, self.like.state)
 
-    def recover(self) -> None:
-        """Drop an unfinished transaction. If this is interrupted too, it can be done again."""
-        if self._checkpoint is not None:
-            self.__setstate__(self._checkpoint)
-            self._checkpoint = None
-
-    def begin_transaction(self) -> Change:
-        """Returns the change that commits the transaction."""
-        self.recover()
-        self._checkpoint = list(map(np.copy, self._memory))
-        return setattr, self, "_checkpoint", None
-
-    def act(
-        self, progress: AgentProgress, contexts: np.ndarray | None
-    ) -> tuple[int, int, list[Change]]:
-        """The next step: its action, its source or 0, and its changes."""
-        inputs, t = self._inputs, progress.steps + 1
+    def act(self, progress: AgentProgress, contexts: np.ndarray | None) -> tuple[int, int]:
+        """The next step: its action, and its source or 0."""
+        inputs, t = self._act.given, progress.steps + 1
         inputs.t[()] = t
         if contexts is not None:
             inputs.contexts[...] = contexts
@@ -211,7 +216,7 @@ class Runner:
             pending.counts[...] = progress.outstanding
             if orders := pending.orders:
                 orders.left[()], orders.size[()] = progress.orders
-        has_nan, action, source = self._act.run()
+        has_nan, action, source = self._run(self._act)
         sources, arms = progress.outstanding.shape
         if has_nan:
             raise InputError(f"step {t} would put a NaN in the policy's state")
@@ -222,24 +227,24 @@ class Runner:
             )
         if not 0 <= source <= sources:
             raise InputError(f"the policy buys from source {source}, but there are {sources}")
-        return action, source, self._act.changes
+        return action, source
 
     def played(self, action: int) -> np.ndarray:
         """`[dim]`, an arm's context on the last step."""
-        return self._inputs.contexts[action].copy()
+        return self._act.given.contexts[action].copy()
 
-    def learn(self, purchase: Purchase, label: Label, age: int) -> list[Change]:
-        feedback, call = self._feedback, self._learn
+    def learn(self, purchase: Purchase, label: Label, age: int) -> None:
+        call = self._learn
+        if purchase.context is not None:
+            call.given.context[...] = purchase.context
+        elif call.given.context.size:
+            call = self._call(stepping.update, call.given)
+        feedback = call.given
         feedback.action[()], feedback.source[()] = purchase.action, purchase.source
         feedback.reward[()], feedback.age[()] = label.reward, age
         if feedback.rewards is not None:
             feedback.rewards[...] = label.rewards
         if feedback.item is not None:
             feedback.item[()] = purchase.item
-        if purchase.context is not None:
-            feedback.context[...] = purchase.context
-        elif feedback.context.size:
-            call = self._call(stepping.update, feedback)
-        if call.run()[0]:
+        if self._run(call)[0]:
             raise InputError(f"reward = {label.reward} would put a NaN in the policy's state")
-        return call.changes

@@ -10,7 +10,6 @@ from bwcro_jax.agent.items import ItemReader
 from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.setup import Setup
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
-from bwcro_jax.atomic import commit
 from bwcro_jax.core import InputError
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.errors import naming
@@ -94,13 +93,15 @@ def teach(
         with naming("a label from before is like a late one"):
             setup.policy.check(with_fields(setup.problem, labels=with_fields(labels, delay=1)))
             runner.checked_shapes(late=True)
+    before = runner.state if isinstance(runner.like.state, Counted) else None
     for item in taught:
         for action, label, context in item:
             purchase = Purchase(action, number, 0, progress.rated.item(action), context)
-            commit(runner.learn(purchase, label, age=0))
+            runner.learn(purchase, label, age=0)
             progress.rated[action] += 1
         progress.taught += 1
-    runner.working_state = _uncounted(runner.working_state, runner.state)
+    if before is not None:
+        runner.working_state = _uncounted(runner.working_state, before)
 
 
 def _uncounted(after: object, before: object) -> object:

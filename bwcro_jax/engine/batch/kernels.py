@@ -157,8 +157,11 @@ def signature(*arguments: object) -> Hashable:
     return structure, *map(shape_of, leaves)
 
 
-def traced_once(scope: Scope, function: Callable[..., Result], *like: object) -> Traced[Result]:
-    return scope.once((function, signature(*like)), lambda: Traced(scope, function, *like))
+def traced_once(
+    scope: Scope, function: Callable[..., Result], *like: object, updates: int | None = None
+) -> Traced[Result]:
+    key = function, signature(*like), updates
+    return scope.once(key, lambda: Traced(scope, function, *like, updates=updates))
 
 
 def kernels_within_memory(
