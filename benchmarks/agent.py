@@ -1,4 +1,4 @@
-"""What a step of `bw.Agent` costs: `python -m benchmarks.agent [steps]`, in about a minute.
+"""What a step of `bw.Agent` costs: `python -m benchmarks.agent [steps]`, in a few minutes.
 
 A step is one `act`, and one `learn` if it paid. Labels are cheap, so that many steps pay.
 """
@@ -18,6 +18,7 @@ import bwcro_jax as bw
 
 _REPEATS, _DELAY, _BATCH = 5, 100, 500
 _COST = 1e-4
+_EMBEDDING = 384  # the features of a small sentence encoder
 
 
 class Work(NamedTuple):
@@ -85,6 +86,19 @@ def cases(steps: int) -> Iterator[Case]:
     dicts = Work(rows[: steps // 20].to_dict("records"), classes)
     yield Case("raw rows of 8 columns, as dicts", "logistic_voi", table, one_at_a_time, dicts)
     yield Case(f"raw rows, frames of {_BATCH}", "logistic_voi", table, batched, Work(rows, classes))
+
+    few = max(steps // 20, 20)
+    contexts = random.normal(size=(few, 5, _EMBEDDING)) / _EMBEDDING**0.5
+    linear = Work(contexts, contexts[..., 0] + random.normal(size=(few, 5)) / 2)
+    problem = bw.Problem(arms=5, dim=_EMBEDDING, rewards="real")
+    for policy in ("linucb", "linear_voi"):
+        yield Case(f"5 arms × {_EMBEDDING} features", policy, problem, one_at_a_time, linear)
+    vectors = random.normal(size=(2 * _EMBEDDING + few, _EMBEDDING))
+    classes = np.where(vectors[:, 0] + random.normal(size=len(vectors)) > 0, "spam", "fine")
+    rows = pd.DataFrame(vectors).add_prefix("x").assign(kind=classes)
+    table = bw.envs.Classification(table=rows, reveals="class", components=_EMBEDDING).load()
+    arrays = Work(vectors[:few], classes)
+    yield Case(f"raw rows of {_EMBEDDING} floats", "logistic_voi", table, one_at_a_time, arrays)
 
 
 def measured(case: Case, repeats: int) -> Sequence[str]:

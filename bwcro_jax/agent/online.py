@@ -171,7 +171,7 @@ class Agent:
         if contexts is not None and type(contexts) is not np.ndarray:
             changes += self._items.note(contexts)
         changes.append((setattr, self, "_last_decision", decision))
-        commit(changes + self._runner.changes())
+        self._runner.commit(changes)
         return decision
 
     def act_batch(self, items: RawRows | int) -> pd.DataFrame:
@@ -191,8 +191,7 @@ class Agent:
             commit(changes)
             decisions.append(decision)
         frame = self._format.frame(decisions, batch.row_names)
-        changes = [*transaction.changes, (setattr, self, "_last_decision", frame)]
-        commit(changes + self._runner.changes())
+        self._runner.commit([*transaction.changes, (setattr, self, "_last_decision", frame)])
         return frame
 
     def _begin_transaction(self) -> _Transaction:
@@ -244,7 +243,7 @@ class Agent:
         if not is_many(ticket):
             self._runner.recover()
             changes = self._answer(progress, progress.find(ticket), reward, true_class)
-            return commit(changes + self._runner.changes())
+            return self._runner.commit(changes)
         if isinstance(ticket, Set | Mapping):
             raise InputError("list the tickets, in the order of their labels")
         tickets = progress.find_all(ticket)
@@ -254,7 +253,7 @@ class Agent:
         for one, *label in zip(tickets, rewards, classes, strict=True):
             with naming(f"ticket {one}"):
                 commit(self._answer(transaction.progress, one, *label))
-        commit(transaction.changes + self._runner.changes())
+        self._runner.commit(transaction.changes)
 
     def _answer(
         self, progress: AgentProgress, ticket: int, reward: object, true_class: object
@@ -289,7 +288,7 @@ class Agent:
         progress, reader, changes = self._begin_transaction()
         taught = teaching.taught_items(self._setup, reader, items, action, reward, true_class)
         teaching.teach(self._setup, self._runner, progress, taught, source)
-        commit(changes + self._runner.changes())
+        self._runner.commit(changes)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file, atomically.

@@ -31,7 +31,7 @@ from bwcro_jax.engine.scope import Scope
 Function = Callable[[RunnerConfig, RunnerState, Any], tuple[RunnerState, Array]]
 
 _CACHE_LINE = 64
-_MAX_REPLAYED = 256
+_LOG_ENTRIES = 16, 256  # the fewest and the most between checkpoints
 
 
 def _in_one_block(like: object) -> tuple[memoryview, Any]:
@@ -56,9 +56,11 @@ class CompiledCall:
         like: tuple[Any, Any],
     ) -> None:
         self.on = functools.partial(CompiledCall, kernel, fixed, like=like)  # another memory
-        self.block, (self.given, self.numbers) = _in_one_block(like)
-        results = [array[None, ..., None] for array in (*memory, self.numbers)]  # of one lane
-        varying = [*results[:-1], *jax.tree.leaves(self.given)]
+        self.block, (given, numbers) = _in_one_block(like)
+        # A number is set through a view of its bytes, in half of NumPy's time.
+        self.given, self.numbers = jax.tree.map(lambda x: x if x.ndim else x.data, (given, numbers))
+        results = [array[None, ..., None] for array in (*memory, numbers)]  # of one lane
+        varying = [*results[:-1], *jax.tree.leaves(given)]
         if isinstance(kernel, Kernel):
             self.writes, self.run = True, _on_xla(kernel, fixed, varying, results)
         else:
@@ -85,7 +87,7 @@ def _on_xla(
 class Runner:
     """Holds the arrays that compiled calls read: the config, the memory, and their inputs.
 
-    A transaction is `recover`, any number of steps, and a commit of `changes`. The committed memory
+    A transaction is `recover`, any number of steps, and `commit`. The committed memory
     is `_checkpoint` after the first `_committed` calls of `_log`. Any further entry means that the
     working memory has gone past that. A log of more than `_room` entries has stopped recording.
     """
@@ -96,18 +98,18 @@ class Runner:
         self.config: RunnerConfig = jax.tree.map(lambda x: cast(x, precision).copy(), config)
         self.precision, self._asked, self._late = precision, engine, late
         self._scope = Scope.of(config.policy, config.problem)
-        self.like, inputs, feedback = self.checked_shapes(late)
+        self.like, inputs, self._feedback = self.checked_shapes(late)
         with numerics(precision):
             self._block, self._memory = _in_one_block(
                 jax.eval_shape(as_words, jax.tree.leaves(self.like))
             )
-        self._compile(inputs, feedback)
+        self._compile(inputs)
         self._checkpoint, self._committed = memoryview(bytearray(self._block)), 0
         self._log: list[tuple[CompiledCall, bytes]] = []
-        # The log is never larger than the memory. On xla a replay could repeat a user's callbacks.
-        entry_bytes = max(len(self._act.block), len(self._learn.block))
-        most = _MAX_REPLAYED if self.engine == "native" else 0
-        self._room = min(len(self._block) // entry_bytes, most)
+        # A checkpoint is due when the log is as large as the memory, so each costs about the same.
+        entries = len(self._block) // max(len(self._act.block), len(self._learn.block))
+        # On xla a replay could repeat a user's callbacks.
+        self._room = int(np.clip(entries, *_LOG_ENTRIES)) if self.engine == "native" else 0
         self._new_checkpoint: list[Change] = [
             (operator.setitem, self._checkpoint, slice(None), self._block),
             (setattr, self, "_committed", 0),
@@ -122,9 +124,9 @@ class Runner:
             check = functools.partial(stepping.checked_blanks, late=late)
             return jax.eval_shape(check, self.config)
 
-    def _compile(self, inputs: object, feedback: object) -> None:
+    def _compile(self, inputs: object) -> None:
         """`obstacle` is what keeps the steps off the native engine, unless xla was asked for."""
-        work = (stepping.act, inputs), (stepping.learn, feedback)
+        work = (stepping.act, inputs), (stepping.learn, self._feedback)
         with numerics(self.precision):
             found = () if self._asked == "xla" else [self._traced(*pair).program for pair in work]
         self.obstacle = next((str(x) for x in found if isinstance(x, compiler.Unsupported)), None)
@@ -155,11 +157,13 @@ class Runner:
         call.run()
         return call.numbers.tolist()
 
-    def changes(self) -> list[Change]:
-        """Those that commit the working memory."""
+    def commit(self, changes: list[Change]) -> None:
+        """Commit the working memory together with these changes, to which it adds its own."""
         if (calls := len(self._log)) > self._room:
-            return self._new_checkpoint
-        return [(setattr, self, "_committed", calls)]
+            changes += self._new_checkpoint
+        elif calls != self._committed:
+            changes.append((setattr, self, "_committed", calls))
+        commit(changes)
 
     def _committed_memory(self) -> list[np.ndarray]:
         """It leaves the working memory alone: a signal handler may ask in the middle of a call."""
@@ -237,8 +241,8 @@ class Runner:
         call = self._learn
         if purchase.context is not None:
             call.given.context[...] = purchase.context
-        elif call.given.context.size:
-            call = self._call(stepping.update, call.given)
+        elif self.config.problem.dim:
+            call = self._call(stepping.update, self._feedback)
         feedback = call.given
         feedback.action[()], feedback.source[()] = purchase.action, purchase.source
         feedback.reward[()], feedback.age[()] = label.reward, age

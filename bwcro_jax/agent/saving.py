@@ -117,7 +117,7 @@ def restored(contents: files.SavedAgent, policy: PolicyLike | None) -> AgentPart
         config = runner.config._replace(policy=tree["solved"])  # type: ignore[arg-type]
         runner = Runner(config, options.precision, options.engine, setup.late)
     runner.working_state = tree["state"]
-    commit(runner.changes())
+    runner.commit([])
     return AgentParts(setup._replace(table=table), runner, progress, header.get("columns", []))
 
 

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend import core
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir, partial_eval
 
@@ -145,6 +146,28 @@ def _width(program: Program, lanes: int, threads: int) -> int:
     return min(cpu_width(step, held, share), 1 << (share - 1).bit_length())
 
 
+def _native_from_first_loop(traced: ClosedJaxpr, engine: Engine) -> ClosedJaxpr | None:
+    """The same function, with all from its first loop on in a `bw.vmap`, if that part compiles."""
+    jaxpr = traced.jaxpr
+    rest = [*itertools.dropwhile(lambda x: x.primitive.name not in ("scan", "while"), jaxpr.eqns)]
+    if not 0 < len(rest) < len(jaxpr.eqns):
+        return None
+    made = {x for equation in rest for x in equation.outvars}
+    used = [*(x for equation in rest for x in equation.invars), *jaxpr.outvars]
+    live = [*dict.fromkeys(x for x in used if isinstance(x, core.Var) and x not in made)]
+    before = ClosedJaxpr(jaxpr.replace(eqns=jaxpr.eqns[: -len(rest)], outvars=live), traced.consts)
+    after = jaxpr_as_fun(ClosedJaxpr(jaxpr.replace(constvars=[], invars=live, eqns=rest), []))
+
+    def one_lane(*arrays: Array) -> list[Array]:
+        values = jaxpr_as_fun(before)(*arrays)
+        return [x[0] for x in vmap(lambda _: after(*values), engine=engine)(np.zeros(1))]
+
+    split = jax.make_jaxpr(one_lane)(*(_lane_type(x, False) for x in traced.in_avals))
+    inner = [x.params for x in split.eqns if x.primitive is _primitive][-1]
+    program = tiles.native_program(get_cache_entry(inner["jaxpr"]), Signature(inner["mapped"]))
+    return None if isinstance(program, Unsupported) else split
+
+
 def _lower(
     platform: str | None,
     *operands: Array,
@@ -162,6 +185,8 @@ def _lower(
     entry, signature = get_cache_entry(jaxpr), Signature(mapped)
     program = tiles.native_program(entry, signature) if platform else Unsupported("this device")
     if isinstance(program, Unsupported):
+        if platform and (split := _native_from_first_loop(jaxpr, engine)):
+            return tiles.plain_vmap(split, mapped, lanes, 0, on_cpu)(*operands)
         _fall_back(engine, program)
         return plain(*operands)
     gpus = [] if on_cpu or engine == "native" else jax.local_devices(backend="gpu")

@@ -13,7 +13,7 @@ class Spectral(bw.Policy):
         return jnp.eye(2)
 
     def step(self, state, key, obs):
-        return state, (lax.linalg.tridiagonal(state)[1][1] > 1.5).astype(int), True
+        return state, (abs(jnp.fft.fft(state[0])[0]) > 1.5).astype(int), True
 
     def update(self, state, action, reward):
         return state + reward
@@ -21,9 +21,9 @@ class Spectral(bw.Policy):
 
 def test_a_policy_without_native_rules_is_named_and_still_runs(tmp_path):
     options = {"problem": bw.Problem(arms=2), "horizon": 5, "cost": 1}
-    with pytest.raises(bw.InputError, match=r'engine = "native" has no rule for .*tridiagonal'):
+    with pytest.raises(bw.InputError, match=r'engine = "native" has no rule for .*(fft|complex)'):
         bw.Agent(Spectral(), **options, engine="native")
-    with pytest.warns(UserWarning, match="the agent runs on the xla engine.*tridiagonal"):
+    with pytest.warns(UserWarning, match="the agent runs on the xla engine.*(fft|complex)"):
         agent = bw.Agent(Spectral(), **options)
     assert (agent.engine, agent.act().action) == ("xla", 0)
     agent.learn(1)
@@ -47,7 +47,6 @@ def test_the_engines_agree_and_a_file_keeps_the_choice(tmp_path):
     np.testing.assert_allclose(native.state.weights, xla.state.weights, atol=1e-5)
 
 
-def test_a_step_does_not_copy_what_it_leaves_alone():
+def test_a_step_that_writes_nothing_is_not_logged():
     runner = bw.Agent("ucb", bw.Problem(arms=2), horizon=5, cost=1)._runner
-    assert runner._act.changes == []
-    assert runner._learn.changes
+    assert (runner._act.writes, runner._learn.writes) == (False, True)

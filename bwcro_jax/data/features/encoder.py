@@ -48,17 +48,22 @@ class Encoder:
         ]
         return _unit_rows(_project(self.features, compact, self.axes, len(compact[0])))
 
-    def encode_plain_row(self, row: object) -> np.ndarray | None:
+    def encode_plain_row(self, row: Any) -> np.ndarray | None:
         """Encode one row as `[components]`, without the DataFrame that costs `encode` milliseconds.
 
         Only the reading of cells differs. Returns None if one needs parsing, or is missing.
         """
-        cells, plan = self._cells_by_name(row), self._row_plan
-        values: list[Any] = list(map(cells.get, plan.numeric_names))
-        if not all(type(x) in PLAIN_NUMBERS and abs(x) < _MAX_EXACT_INTEGER for x in values):
+        plan, values = self._row_plan, row
+        is_floats = type(row) is np.ndarray and row.dtype.kind == "f"
+        if plan.others or not is_floats or np.shape(values) != plan.numeric_positions.shape:
+            cells = self._cells_by_name(row)
+            values = list(map(cells.get, plan.numeric_names))
+            if not PLAIN_NUMBERS.issuperset(map(type, values)):
+                return None
+        if not (np.abs(values := np.asarray(values)) < np.float64(_MAX_EXACT_INTEGER)).all():
             return None
         features = plan.template.copy()
-        standardized = plan.numbers.standardize(np.array(values, float))
+        standardized = plan.numbers.standardize(values.astype(float))
         features[plan.numeric_positions] = standardized.astype(np.float32)
         for feature, block in plan.others:
             if (encoded := feature.encode_cell(cells.get(feature.name))) is None:

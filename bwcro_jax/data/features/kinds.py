@@ -142,7 +142,7 @@ class Vectors(Feature):
         vector = as_vector(cell)
         if vector is None or len(vector) != self.width or not np.isfinite(vector).all():
             return None
-        return self.expand(vector)
+        return self.standardize(vector).astype(np.float32)
 
     @functools.cached_property
     def _divisor(self) -> np.ndarray:

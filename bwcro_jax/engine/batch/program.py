@@ -3,20 +3,22 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from bwcro_jax import compiler
+from bwcro_jax.compiler import Unsupported
 from bwcro_jax.compiler.cpu import is_wide
 from bwcro_jax.compiler.fingerprint import Fingerprint
-from bwcro_jax.compiler.tiles import Device, Engine, no_native_rule
+from bwcro_jax.compiler.tiles import Device, Engine, from_tiles, no_native_rule
 from bwcro_jax.compiler.trust import is_trusted
 from bwcro_jax.engine.batch import chunks, sizing
 from bwcro_jax.engine.batch.job import Precision, cast_setting, numerics
 from bwcro_jax.engine.batch.kernels import (
     Kernel,
     PerLane,
+    Result,
     Traced,
     kernels_within_memory,
     per_lane,
@@ -51,7 +53,7 @@ class Programs:
 
         self.advance = advance(may_skip=True)
         # Effects, such as printing, must happen on the real steps of real trials, and on no others.
-        self.has_effects = any(x.entry.jaxpr.effects for x in (self.start, self.advance))
+        self.has_effects = bool(self.advance.entry.jaxpr.effects)
         if self.has_effects:
             self.advance = advance(may_skip=False)
         self.can_skip = self.advance.shapes.can_skip.value
@@ -63,10 +65,9 @@ class Programs:
         return Fingerprint(start.digest + advance.digest, start.complete and advance.complete)
 
     @property
-    def obstacle(self) -> compiler.Unsupported | None:
-        """What keeps them off the native engine."""
-        programs = (self.advance.program, self.start.program)
-        return next((x for x in programs if isinstance(x, compiler.Unsupported)), None)
+    def obstacle(self) -> Unsupported | None:
+        """What keeps the steps off the native engine."""
+        return program if isinstance(program := self.advance.program, Unsupported) else None
 
     def engine_on(self, device: Device, asked: Engine, size: sizing.Size) -> str:
         """On a GPU, native code gives a trial one thread, and XLA gives a matrix many."""
@@ -79,14 +80,37 @@ class Programs:
         return 1 if self.has_effects else sizing.tile_width(engine, device, size, lanes)
 
     def kernels(
-        self, device: Device, asked: Engine, lanes: int, size: sizing.Size
-    ) -> tuple[Kernel[chunks.Carry], Kernel[chunks.Chunk], str]:
-        """`start(setting, keys)`, `advance(setting, carry, chunk_plan)`, and their engine."""
-        engine = self.engine_on(device, asked, size)
-        room = sizing.buffer_lanes(engine, device, size, lanes)
-        width, functions = self.width(device, engine, lanes, size), (self.start, self.advance)
-        start, advance = kernels_within_memory(functions, engine, device, width, room)
-        return start, advance, engine
+        self,
+        steps: Traced[Result],
+        device: Device,
+        engine: str,
+        width: int,
+        room: int,
+        size: sizing.Size,
+    ) -> tuple[Callable[..., chunks.Carry], Kernel[Result]]:
+        """`start(setting, keys, count=)`, and the kernel of the `steps` that go on from it."""
+        effects = self.start.entry.jaxpr.effects
+        if not effects and (engine == "xla" or not isinstance(self.start.program, Unsupported)):
+            start, kernel = kernels_within_memory((self.start, steps), engine, device, width, room)
+            return start, kernel
+        (kernel,) = kernels_within_memory([steps], engine, device, width, room)
+        # Each call has one size, since XLA's rounding may depend on it.
+        lanes = 1 if effects else sizing.tile_width("xla", device, size, 1)
+        (start,) = kernels_within_memory([self.start], "xla", device, lanes, lanes)
+        return functools.partial(self._start_apart, start, kernel), kernel
+
+    def _start_apart(
+        self, start: Kernel[chunks.Carry], steps: Kernel[Result], *arguments: object, count: int
+    ) -> chunks.Carry:
+        """Takes and gives the tiles of `steps`, and runs in those of `start`."""
+        pairs = zip(jax.tree.leaves(arguments), self.start.signature.per_trial, strict=True)
+        given = [PerLane(from_tiles(np.asarray(steps.tiled(x)), count)) if own else x for x, own in pairs]
+        lanes, parts = start.tiles * start.width, []
+        for first in range(0, count, lanes):
+            part = [PerLane(x.array[first:][:lanes]) if isinstance(x, PerLane) else x for x in given]
+            carry = start(part, count=min(lanes, count - first))
+            parts.append(jax.tree.map(lambda x: from_tiles(np.asarray(x), lanes), carry))
+        return steps.resident(jax.tree.map(lambda *x: PerLane(np.concatenate(x)[:count]), *parts))
 
 
 def programs_for(setting: Setting, scope: Scope) -> Programs:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from bwcro_jax.compiler.tiles import Engine, warn_of_slow_engine
 from bwcro_jax.engine.batch.devices import choose_devices
 from bwcro_jax.engine.batch.job import Precision, numerics, stack_cells
-from bwcro_jax.engine.batch.kernels import PerLane, kernels_within_memory, per_lane, traced_once
+from bwcro_jax.engine.batch.kernels import PerLane, per_lane, traced_once
 from bwcro_jax.engine.batch.program import obstacle_to_native, programs_for
 from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.engine.scope import Scope
@@ -65,8 +65,8 @@ def record(
         width = programs.width(device, chosen, 1, size)
         width = 1 if chosen == "native" and device.platform == "cpu" else width
         like = stacked, per_lane(programs.start.shapes.trial), np.zeros((), np.int32)
-        functions = programs.start, traced_once(scope, _some_steps, *like)
-        start, recorder = kernels_within_memory(functions, chosen, device, width, 1)
+        steps = traced_once(scope, _some_steps, *like)
+        start, recorder = programs.kernels(steps, device, chosen, width, 1, size)
         stacked = recorder.resident(stacked)
         now = start(stacked, PerLane(trial_keys(seed, np.array([trial])).T), count=1).trial
         for done in range(0, setting.horizon, _STEPS_PER_CALL):

@@ -23,6 +23,7 @@ from bwcro_jax.engine.batch.curves import CurveReducer, Curves
 from bwcro_jax.engine.batch.job import Job, numerics
 from bwcro_jax.engine.batch.kernels import compile_for
 from bwcro_jax.engine.batch.program import programs_for, with_order_slots
+from bwcro_jax.engine.batch.sizing import buffer_lanes
 from bwcro_jax.errors import InputError
 
 Arrays = dict[str, np.ndarray]
@@ -82,7 +83,10 @@ class _Run:
 
     def __init__(self, job: Job, device: Device) -> None:
         programs = programs_for(job.setting, job.scope)
-        start, self.kernel, self.engine = programs.kernels(device, job.engine, job.lanes, job.size)
+        self.engine = engine = programs.engine_on(device, job.engine)
+        width = programs.width(device, engine, job.lanes, job.size)
+        room = buffer_lanes(engine, device, job.size, job.lanes)
+        start, self.kernel = programs.kernels(programs.advance, device, engine, width, room, job.size)
         self.job, self.can_skip = job, programs.can_skip
         self.curves = CurveReducer(job, self.engine, device, self.can_skip)
         self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.size.step)
