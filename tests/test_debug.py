@@ -1,7 +1,5 @@
 """Being told what is wrong with a policy."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -21,8 +19,8 @@ def test_a_sound_policy_has_no_faults(policy):
     assert bw.check_policy(policy) == []
 
 
-class WithFunction(EpsilonGreedy):
-    schedule: Callable = abs
+class WithText(EpsilonGreedy):
+    schedule: object = "linear"
 
 
 FAULTY = {
@@ -42,7 +40,7 @@ FAULTY = {
     ),
     "`update` returns the state None": variant(update=lambda self, state, action, reward: None),
     "`update` raised KeyError": variant(update=lambda self, state, action, reward: state["typo"]),
-    "cannot be traced": WithFunction(),
+    "cannot be traced": WithText(),
     "step 3 plays arm 3, but the arms are 0 to 2": variant(
         step=lambda self, state, key, obs: (state, obs.t, True)
     ),

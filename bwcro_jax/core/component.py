@@ -19,6 +19,7 @@ from typing import (
 )
 
 import jax
+import numpy as np
 from annotated_types import Ge, Interval
 
 from bwcro_jax.limits import MAX_HORIZON, MIN_POSITIVE
@@ -84,6 +85,37 @@ class Component:
         jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
 
 
+_HOLDS_NO_FUNCTION = int | float | None | np.ndarray | Component  # or stores its own
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Constant:
+    """Carries through `jit` a Python bool, so that a branch on it compiles away, or a function."""
+
+    value: Any
+
+    def __call__(self, *arguments: object, **keywords: object) -> Any:
+        return self.value(*arguments, **keywords)
+
+
+def stored(tree: Tree) -> Tree:
+    """With each function, such as a model's activation, moved from the leaves to the structure."""
+    if isinstance(tree, _HOLDS_NO_FUNCTION):
+        return tree
+    return jax.tree.map(lambda x: Constant(x) if callable(x) else x, tree)
+
+
+def as_written(tree: Tree) -> Tree:
+    """The inverse of `stored`."""
+    if isinstance(tree, _HOLDS_NO_FUNCTION):
+        return tree
+    leaves, structure = jax.tree.flatten(tree, lambda x: isinstance(x, Constant))
+    return jax.tree.unflatten(
+        structure, (x.value if isinstance(x, Constant) else x for x in leaves)
+    )
+
+
 # Looked up on first use, not when the class is made: one that is sent to a cluster's worker by
 # value gets its fields only afterwards. That rules out `jax.tree_util.register_dataclass`.
 @functools.cache
@@ -99,7 +131,7 @@ def _flatten(component: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
     traced, fixed = _traced_and_static(component.__class__)
     if _FEEDBACK in vars(component):
         traced = (*traced, _FEEDBACK)
-    children = [(jax.tree_util.GetAttrKey(name), getattr(component, name)) for name in traced]
+    children = [(jax.tree_util.GetAttrKey(x), stored(getattr(component, x))) for x in traced]
     return children, tuple(getattr(component, name) for name in fixed)
 
 
@@ -107,7 +139,8 @@ def _unflatten(cls: Any, fixed_values: tuple[Any, ...], children: Any) -> Any:
     traced, fixed = _traced_and_static(cls)
     traced = (*traced, _FEEDBACK)[: len(children)]
     component = object.__new__(cls)
-    vars(component).update(zip((*traced, *fixed), (*children, *fixed_values), strict=True))
+    values = *map(as_written, children), *fixed_values
+    vars(component).update(zip((*traced, *fixed), values, strict=True))
     return component
 
 

@@ -12,7 +12,7 @@ from bwcro_jax import envs
 from bwcro_jax.compiler.fingerprint import fingerprint
 from bwcro_jax.compiler.rewriting import with_keys
 from bwcro_jax.core import InputError
-from bwcro_jax.core.component import with_fields
+from bwcro_jax.core.component import as_written, stored, with_fields
 from bwcro_jax.engine.batch.chunks import Commitment, commitment
 from bwcro_jax.engine.batch.devices import choose_devices
 from bwcro_jax.engine.batch.job import cast_setting, numerics
@@ -98,8 +98,8 @@ def _impurity(setting: Setting, key: np.ndarray) -> Iterator[str]:
             trial, policy, draws = init_trial(setting, key), setting.policy, jax.random.key(0)
             obs = observe(setting, trial, jnp.int32(1))[1]
             first = policy.init(with_fields(obs.problem, key=draws))
-            learnt = policy.learn(trial.state, blank_feedback(setting.problem))
-            return first, policy.step(trial.state, draws, obs), learnt
+            learnt = policy.learn(as_written(trial.state), blank_feedback(setting.problem))
+            return stored((first, policy.step(as_written(trial.state), draws, obs), learnt))
 
         with Scope().entered():
             traced = jax.make_jaxpr(one_step)(setting, key)

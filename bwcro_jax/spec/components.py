@@ -16,7 +16,7 @@ import numpy as np
 
 from bwcro_jax import envs, policies
 from bwcro_jax.core import Component, Env, InputError, Labels, Policy, Source, validation
-from bwcro_jax.core.component import AnyComponent, is_static, with_fields
+from bwcro_jax.core.component import AnyComponent, is_static, stored, with_fields
 from bwcro_jax.core.validation import alternatives, annotations_of, validated
 from bwcro_jax.errors import naming, unknown
 from bwcro_jax.limits import MAX_NESTING
@@ -50,15 +50,15 @@ def _is_plain(member: object) -> bool:
 def _as_leaves(key: str, value: object) -> object:
     """Check that JAX can trace a field of any other type. A list of numbers becomes an array."""
     leaves = jax.tree.leaves(value)
-    for leaf in leaves:
+    for leaf in jax.tree.leaves(stored(value)):
         validation.refuse_tracer(leaf)
         if not isinstance(leaf, int | float | np.number | np.bool_ | np.ndarray | jax.Array):
             advice = "declare the field with `bwcro_jax.static()`"
             if leaf is not value:
                 advice += ", or keep its arrays in one field and the rest in a static one"
-            what = "function" if callable(leaf) else type(leaf).__name__
+            what = type(leaf).__name__
             raise InputError(f"{key} holds a {what}, which cannot be traced; {advice}")
-    if isinstance(value, list) and all(np.ndim(leaf) == 0 for leaf in leaves):
+    if isinstance(value, list) and all(not callable(x) and np.ndim(x) == 0 for x in leaves):
         try:
             return np.asarray(value)
         except ValueError:

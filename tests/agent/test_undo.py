@@ -100,7 +100,7 @@ def test_a_failure_keeps_the_batch_before_it_in_copies_and_files_too(size, fresh
 
 @pytest.mark.slow
 def test_a_failure_keeps_what_was_taught_under_a_budget():
-    agent = made(bw.policies.Budget(base=Large(), labels=50))
+    agent = made(bw.policies.Budget(base=Large(), max_labels=50))
     go_on([agent], 4)
     agent.teach(np.ones((2, 2)), action=[0, 1], reward=[1, 2])
     go_on([agent], 2)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bwcro_jax.core.component import as_written
 from bwcro_jax.engine.trial import calls, streams
 from bwcro_jax.engine.trial.calls import Constant, depends_on
 from bwcro_jax.engine.trial.setting import Setting
@@ -141,9 +142,9 @@ def commitment(setting: Setting, trial: Trial, t: Array) -> Commitment | None:
     """What a trial has committed to from step `t` on. None if it can never be skipped."""
     policy, (means, obs) = setting.policy, observe(setting, trial, t)
     # Metrics would see a state that goes on changing, and a confusion matrix every skipped step.
-    if policy.metrics(trial.state) or "confusion" in setting.config.keep:
+    if calls.metrics(policy, trial.state) or "confusion" in setting.config.keep:
         return None
-    committed = policy.committed(trial.state, obs)
+    committed = policy.committed(as_written(trial.state), obs)
     if committed is False or not _is_stationary(setting, trial, t):
         return None
     decision = decide(setting, trial, obs)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,9 +16,7 @@ from bwcro_jax.compiler.trust import is_trusted
 from bwcro_jax.engine.batch import chunks, sizing
 from bwcro_jax.engine.batch.job import Precision, cast_setting, numerics
 from bwcro_jax.engine.batch.kernels import (
-    Kernel,
     PerLane,
-    Result,
     Traced,
     kernels_within_memory,
     per_lane,
@@ -80,37 +78,30 @@ class Programs:
         return 1 if self.has_effects else sizing.tile_width(engine, device, size, lanes)
 
     def kernels(
-        self,
-        steps: Traced[Result],
-        device: Device,
-        engine: str,
-        width: int,
-        room: int,
-        size: sizing.Size,
-    ) -> tuple[Callable[..., chunks.Carry], Kernel[Result]]:
+        self, steps: Traced[Any], engine: str, device: Device, width: int, room: int
+    ) -> list[Any]:
         """`start(setting, keys, count=)`, and the kernel of the `steps` that go on from it."""
-        effects = self.start.entry.jaxpr.effects
+        effects, tiled = self.start.entry.jaxpr.effects, self.start.signature.per_trial
         if not effects and (engine == "xla" or not isinstance(self.start.program, Unsupported)):
-            start, kernel = kernels_within_memory((self.start, steps), engine, device, width, room)
-            return start, kernel
+            return kernels_within_memory((self.start, steps), engine, device, width, room)
+        # Then `start` runs on xla, in calls of one size, since its rounding may depend on that.
+        held = _bytes(self.start.shapes.trial)
+        lanes = 1 if effects else sizing.tile_width("xla", device, sizing.Size(held, held), 1)
+        (on_xla,) = kernels_within_memory([self.start], "xla", device, lanes, lanes)
         (kernel,) = kernels_within_memory([steps], engine, device, width, room)
-        # Each call has one size, since XLA's rounding may depend on it.
-        lanes = 1 if effects else sizing.tile_width("xla", device, size, 1)
-        (start,) = kernels_within_memory([self.start], "xla", device, lanes, lanes)
-        return functools.partial(self._start_apart, start, kernel), kernel
 
-    def _start_apart(
-        self, start: Kernel[chunks.Carry], steps: Kernel[Result], *arguments: object, count: int
-    ) -> chunks.Carry:
-        """Takes and gives the tiles of `steps`, and runs in those of `start`."""
-        pairs = zip(jax.tree.leaves(arguments), self.start.signature.per_trial, strict=True)
-        given = [PerLane(from_tiles(np.asarray(steps.tiled(x)), count)) if own else x for x, own in pairs]
-        lanes, parts = start.tiles * start.width, []
-        for first in range(0, count, lanes):
-            part = [PerLane(x.array[first:][:lanes]) if isinstance(x, PerLane) else x for x in given]
-            carry = start(part, count=min(lanes, count - first))
-            parts.append(jax.tree.map(lambda x: from_tiles(np.asarray(x), lanes), carry))
-        return steps.resident(jax.tree.map(lambda *x: PerLane(np.concatenate(x)[:count]), *parts))
+        def start(*arguments: object, count: int) -> chunks.Carry:
+            pairs = zip(map(kernel.tiled, jax.tree.leaves(arguments)), tiled, strict=True)
+            given = [(from_tiles(np.asarray(x), count) if own else x, own) for x, own in pairs]
+            parts = []
+            for first in range(0, count, lanes):
+                part = [PerLane(x[first : first + lanes]) if own else x for x, own in given]
+                carry = on_xla(part, count=min(lanes, count - first))
+                parts.append(jax.tree.map(lambda x: from_tiles(np.asarray(x), lanes), carry))
+            rows = jax.tree.map(lambda *x: PerLane(np.concatenate(x)[:count]), *parts)
+            return kernel.resident(rows)
+
+        return [start, kernel]
 
 
 def programs_for(setting: Setting, scope: Scope) -> Programs:

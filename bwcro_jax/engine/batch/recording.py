@@ -66,7 +66,7 @@ def record(
         width = 1 if chosen == "native" and device.platform == "cpu" else width
         like = stacked, per_lane(programs.start.shapes.trial), np.zeros((), np.int32)
         steps = traced_once(scope, _some_steps, *like)
-        start, recorder = programs.kernels(steps, device, chosen, width, 1, size)
+        start, recorder = programs.kernels(steps, chosen, device, width, 1)
         stacked = recorder.resident(stacked)
         now = start(stacked, PerLane(trial_keys(seed, np.array([trial])).T), count=1).trial
         for done in range(0, setting.horizon, _STEPS_PER_CALL):

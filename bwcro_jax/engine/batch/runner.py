@@ -86,7 +86,7 @@ class _Run:
         self.engine = engine = programs.engine_on(device, job.engine)
         width = programs.width(device, engine, job.lanes, job.size)
         room = buffer_lanes(engine, device, job.size, job.lanes)
-        start, self.kernel = programs.kernels(programs.advance, device, engine, width, room, job.size)
+        start, self.kernel = programs.kernels(programs.advance, engine, device, width, room)
         self.job, self.can_skip = job, programs.can_skip
         self.curves = CurveReducer(job, self.engine, device, self.can_skip)
         self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.size.step)

@@ -4,7 +4,6 @@ A call that is jitted on its own is traced once in a scope, however many program
 alike in all of them: the compiler fuses a product into a sum only within one jitted function.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -18,18 +17,11 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, State
+from bwcro_jax.core.component import Constant, as_written, stored
 from bwcro_jax.engine.scope import jit_in_scope
 from bwcro_jax.engine.trial.setting import as_arrays
 
 _LARGE_ARRAY = 4096  # elements
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Constant:
-    """Carries a Python bool through `jit`, so that a branch on it compiles away."""
-
-    value: bool
 
 
 class StepResult(NamedTuple, Generic[State]):
@@ -49,26 +41,19 @@ class StepResult(NamedTuple, Generic[State]):
 @jit_in_scope
 def init_state(policy: Policy[State], problem: Problem) -> tuple[State, Array]:
     """The state before step 1, and whether it holds a NaN."""
-    state = policy.init(problem)
-    for path, leaf in jax.tree.leaves_with_path(state):
-        if callable(leaf):
-            raise InputError(
-                f"`init` puts a function in state{jax.tree_util.keystr(path)}, and a state holds "
-                "only arrays; keep the rest in a static field (`equinox.partition` splits a module)"
-            )
-    state = as_arrays(state)
+    state = as_arrays(stored(policy.init(problem)))
     return state, holds_nan(jax.tree.leaves(state))
 
 
 @jit_in_scope
 def step(policy: Policy[State], state: State, key: Array, obs: Obs) -> StepResult[State]:
     def checked_step(state: State) -> tuple[State, tuple[Array, Array | Constant]]:
-        returned = policy.step(state, key, obs)
+        returned = policy.step(as_written(state), key, obs)
         if not isinstance(returned, tuple) or len(returned) != 3:
             raise InputError("`step` must return three values: (state, action, label)")
         state, action, label = returned
         kept = Constant(label) if isinstance(label, bool) else jnp.asarray(label)
-        return as_arrays(state), (jnp.asarray(action), kept)
+        return as_arrays(stored(state)), (jnp.asarray(action), kept)
 
     state, chosen, has_nan = _with_nan_check(checked_step, state)
     # Without the barrier XLA may compute a decision once for each use, and round a near-tie
@@ -81,13 +66,14 @@ def step(policy: Policy[State], state: State, key: Array, obs: Obs) -> StepResul
 def learn(policy: Policy[State], state: State, feedback: Feedback) -> tuple[State, Array]:
     """The state after a label, and whether that put a NaN in it."""
     state, _, has_nan = _with_nan_check(
-        lambda state: (as_arrays(policy.learn(state, feedback)), ()), state
+        lambda state: (as_arrays(stored(policy.learn(as_written(state), feedback))), ()), state
     )
     return state, has_nan
 
 
 def metrics(policy: Policy[State], state: State) -> dict[str, Array]:
-    return as_arrays({name: jnp.asarray(value) for name, value in policy.metrics(state).items()})
+    named = policy.metrics(as_written(state))
+    return as_arrays({name: jnp.asarray(value) for name, value in named.items()})
 
 
 def learn_if(

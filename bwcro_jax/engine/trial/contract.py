@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from bwcro_jax.core import InputError, Obs, Policy, Problem, Pull, State
-from bwcro_jax.core.component import nested, with_fields
+from bwcro_jax.core.component import as_written, nested, with_fields
 from bwcro_jax.core.policy import defining_class, overrides_below_learn
 from bwcro_jax.engine.trial import calls, streams
 from bwcro_jax.engine.trial.calls import depends_on
@@ -138,7 +138,7 @@ def _warn_if_update_is_ignored(policy: Policy[State], problem: Problem) -> None:
         return policy.update(*arguments, **keywords)
 
     state, _ = calls.init_state(policy, problem)
-    with_fields(policy, update=update).learn(state, blank_feedback(problem))
+    with_fields(policy, update=update).learn(as_written(state), blank_feedback(problem))
     if not calls_of_update:
         parent, child = (defining_class(policy, name).__name__ for name in ("learn", "update"))
         warnings.warn(
@@ -178,5 +178,5 @@ def check_one_step(setting: Setting, words: Array) -> tuple[Trial, Array, dict[s
     obs = _check_round(setting, trial, key)
     check_calls(setting.policy, trial.state, key, obs, late=setting.config.span > 0)
     with calling("`metrics`"):
-        _check_metrics(setting.policy.metrics(trial.state))
+        _check_metrics(setting.policy.metrics(as_written(trial.state)))
     return trial, obs.contexts, calls.metrics(setting.policy, trial.state)
