@@ -111,9 +111,7 @@ def as_written(tree: Tree) -> Tree:
     if isinstance(tree, _HOLDS_NO_FUNCTION):
         return tree
     leaves, structure = jax.tree.flatten(tree, lambda x: isinstance(x, Constant))
-    return jax.tree.unflatten(
-        structure, (x.value if isinstance(x, Constant) else x for x in leaves)
-    )
+    return structure.unflatten(x.value if isinstance(x, Constant) else x for x in leaves)
 
 
 # Looked up on first use, not when the class is made: one that is sent to a cluster's worker by

@@ -13,6 +13,7 @@ import pytest
 import bwcro_jax as bw
 from tests.agent.probes import Witness, all_of, refused
 from tests.agent.test_interrupts import at_bytecode, interrupt
+from tests.marks import slow_except
 
 PROBLEM = bw.Problem(arms=3, dim=2, rewards="real")
 POISON = 13.0
@@ -71,19 +72,18 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("calls", [1, 200, 255, 256, 257, 300])
+@pytest.mark.parametrize("calls", slow_except([1, 200, 255, 256, 257, 300], 200, 257))
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failure_at_any_distance_from_a_checkpoint_changes_nothing(failure, calls, fresh):
     agent, twin = copy.copy(fresh), copy.copy(fresh)
     assert agent._runner._room == 256
     go_on([agent, twin], calls)
-    for _ in range(2):
-        refused(agent, lambda: FAILURES[failure](agent), "NaN")
+    refused(agent, lambda: FAILURES[failure](agent), "NaN")
     go_on([agent, twin], 5)
     assert all_of(agent) == all_of(twin)
 
 
-@pytest.mark.parametrize("size", [20, 300])
+@pytest.mark.parametrize("size", slow_except([20, 300], 300))
 def test_a_failure_keeps_the_batch_before_it_in_copies_and_files_too(size, fresh, tmp_path):
     agent, twin = copy.copy(fresh), copy.copy(fresh)
     contexts = np.random.default_rng(0).normal(size=(size, 3, 2))

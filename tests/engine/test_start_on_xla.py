@@ -39,8 +39,8 @@ def swept(policy, **keys):
     return bw.run(env=ENV, policies={"mine": policy}, **KEYS, **keys).squeeze("policy")
 
 
-def plain(key, policy=Filtered()):
-    return bw.rollout(policy, ENV, key, **KEYS).state[1][:4]
+def plain(key, scale=1.0):
+    return bw.rollout(Filtered(scale=scale), ENV, key, **KEYS).state[1][:4]
 
 
 def keys_of(trials):
@@ -50,7 +50,7 @@ def keys_of(trials):
 def test_a_sweep_a_trace_and_an_agent_stay_native():
     results = swept(Filtered(scale=[1.0, 3.0]), trials=700, engine="native")
     assert results.attrs["engine"] == NATIVE
-    expected = jax.vmap(lambda key: plain(key, Filtered(scale=3.0)))(keys_of(700))
+    expected = jax.vmap(lambda key: plain(key, 3.0))(keys_of(700))
     np.testing.assert_allclose(results["first"].sel(scale=3), expected, atol=1e-4)
 
     steps = bw.trace(Filtered(), ENV, **KEYS, trial=600)
@@ -70,6 +70,7 @@ def test_a_trial_has_the_same_bits_in_any_batch_and_after_a_resume(size, tmp_pat
         np.testing.assert_array_equal(grown["first"], whole[:trials])
 
 
+@pytest.mark.slow
 def test_printing_in_init_shows_real_trials_only_and_leaves_the_steps_wide(capsys, monkeypatch):
     class Announced(Filtered):
         def init(self, problem):
@@ -93,7 +94,7 @@ def test_a_mapped_rollout_runs_its_loop_natively():
 @pytest.mark.slow
 def test_a_mapped_rollout_has_its_gradient():
     def total(scale, vmap):
-        return vmap(lambda key: plain(key, Filtered(scale=scale)))(keys_of(5)).sum()
+        return vmap(lambda key: plain(key, scale))(keys_of(5)).sum()
 
     found, expected = (jax.grad(total)(2.0, vmap) for vmap in (bw.vmap, jax.vmap))
     np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bwcro_jax.core.component import as_written
+from bwcro_jax.core.component import Constant, as_written
 from bwcro_jax.engine.trial import calls, streams
-from bwcro_jax.engine.trial.calls import Constant, depends_on
+from bwcro_jax.engine.trial.calls import depends_on
 from bwcro_jax.engine.trial.setting import Setting
 from bwcro_jax.engine.trial.step import (
     Outcome,
