@@ -110,8 +110,8 @@ def as_written(tree: Tree) -> Tree:
     """The inverse of `stored`."""
     if isinstance(tree, _HOLDS_NO_FUNCTION):
         return tree
-    leaves, structure = jax.tree.flatten(tree, lambda x: isinstance(x, Constant))
-    return structure.unflatten(x.value if isinstance(x, Constant) else x for x in leaves)
+    leaves, form = jax.tree.flatten(tree, lambda x: isinstance(x, Constant))
+    return jax.tree.unflatten(form, (x.value if isinstance(x, Constant) else x for x in leaves))
 
 
 # Looked up on first use, not when the class is made: one that is sent to a cluster's worker by

@@ -253,10 +253,28 @@ def test_a_sweep_inside_jit_is_refused_only_if_it_is_given_a_tracer():
     assert jax.jit(lambda x: x + swept("ucb").labels.values[0])(1) == 41
 
 
-def test_a_module_with_functions_in_the_state_is_refused_by_its_path():
-    class Network(FixedArm):
-        def init(self, problem):
-            return {"weights": jnp.zeros(3), "activation": jax.nn.relu}
+class Network(FixedArm):
+    finish: object = jnp.negative
 
-    with pytest.raises(bw.InputError, match=r"a function in state\['activation'\].*static field"):
-        swept(Network())
+    def init(self, problem):
+        return {"weights": jnp.arange(-1.0, 3), "activation": jax.nn.relu}
+
+    def metrics(self, state):
+        assert state["activation"] is jax.nn.relu
+        return {"output": self.finish(state["activation"](state["weights"]).sum())}
+
+
+def test_a_state_and_a_field_may_hold_functions():
+    assert (swept(Network()).output == -3).all()
+
+
+def test_a_function_in_the_state_that_holds_a_traced_value_is_refused():
+    class Leaking(FixedArm):
+        def init(self, problem):
+            return {"activation": lambda x: x * self.arm}
+
+        def step(self, state, key, obs):
+            return state, state["activation"](1), False
+
+    with pytest.raises(bw.InputError, match="closes over a traced value"):
+        swept(Leaking())

@@ -16,6 +16,7 @@ from bwcro_jax.compiler.tiles import Device, Target, map_tiles, native_program, 
 from bwcro_jax.core.component import Tree
 from bwcro_jax.engine.batch import sizing
 from bwcro_jax.engine.scope import Scope
+from bwcro_jax.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -117,7 +118,10 @@ class Traced(Generic[Result]):
 
         words = [jax.eval_shape(jax.random.key_data, x) if is_key(x) else x for x in given]
         with scope.entered():
-            self.entry = get_cache_entry(jax.make_jaxpr(flat)(*words))
+            traced = jax.make_jaxpr(flat)(*words)
+            if any(isinstance(x, jax.core.Tracer) for x in traced.consts):
+                raise InputError("a function closes over a traced value; keep that in the state")
+            self.entry = get_cache_entry(traced)
 
     @property
     def program(self) -> Program | Unsupported:

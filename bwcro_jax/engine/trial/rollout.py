@@ -30,6 +30,8 @@ from bwcro_jax.engine.trial.step import Outcome, Trial, init_trial, step
 from bwcro_jax.errors import naming, unknown
 
 _NEEDS_A_NUMBER = jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError
+# So that `bw.vmap` finds the loop. In newer releases of JAX, True leaves inlining until later.
+_WHILE_TRACING: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 
 class Rollout(NamedTuple):
@@ -76,7 +78,7 @@ def rollout(
     with Scope.of(policy, env).entered(), portable_numerics():
         setting, valid = _traceable_setting(policy, env, cost, horizon, labels, pairing)
         # Outside any `jit`, a new scope would compile each small operation of `init_trial` again.
-        last, steps = jax.jit(whole_trial, inline=True)()
+        last, steps = jax.jit(whole_trial, inline=_WHILE_TRACING)()
 
     gap, mean = (jnp.sum(values, where=steps.counted) for values in (steps.gap, steps.mean))
     gap = jnp.where(last.has_nan | (not setting.env.knows_means), jnp.nan, gap)
