@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 
 import bwcro_jax as bw
 

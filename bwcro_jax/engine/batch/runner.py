@@ -83,7 +83,7 @@ class _Run:
 
     def __init__(self, job: Job, device: Device) -> None:
         programs = programs_for(job.setting, job.scope)
-        self.engine = engine = programs.engine_on(device, job.engine)
+        self.engine = engine = programs.engine_on(device, job.engine, job.size)
         width = programs.width(device, engine, job.lanes, job.size)
         room = buffer_lanes(engine, device, job.size, job.lanes)
         start, self.kernel = programs.kernels(programs.advance, engine, device, width, room)
