@@ -154,8 +154,9 @@ class LoopEmitter:
                     output.store(place, self._merged(slot, op.attribute))
 
         is_tiled = cost <= _MAX_TILED_COST and (self.within_trial or not partials)
+        most = self.accumulators // len(outputs) if is_tiled else 1
         if 0 not in shape:
-            for_tiles(asm, shape, self.accumulators // len(outputs) if is_tiled else 1, tile, axis)
+            for_tiles(asm, shape, most, tile, axis, may_repeat=self.within_trial and not in_place)
         elements.bind(op.outputs, outputs)
         elements.stored |= fused
 
