@@ -85,6 +85,9 @@ class Block:
         many, axis = random.choice([(), (), (3,), old.shape[:1]]), random.randrange(old.ndim)
         where = (*[slice(None)] * axis, places.index(old.shape[axis], many))
         value = source.make((*old.shape[:axis], *many, *old.shape[axis + 1 :]), old.dtype, 1)
+        if not many and random.random() < 0.4:  # of a slice, which may be the one that it replaces
+            index = random.choice([where[-1], places.index(old.shape[axis])])
+            value = mix(value, lax.dynamic_index_in_dim(old, index, axis, keepdims=False))
         method = random.choice(
             ["set", "set", "max", "min", *["add"] * 2 * (old.dtype.kind in "iu")]
         )

@@ -112,6 +112,25 @@ def test_a_rank_one_update_needs_no_second_matrix(width):
     assert_same(run_native(potter, *given, width=width), expected, atol=1e-5)
 
 
+def by_arm(stack, other, arms):
+    new = stack.at[arms[0]].set(stack[arms[1]] / 2 + jnp.outer(other, other))
+    return new, other
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_one_matrix_of_a_stack_is_rewritten_where_it_lies(width):
+    matrix, _, x = (np.round(9 * each) for each in arguments(35))
+    given = np.stack([matrix, -matrix], 1), x, np.int32([[1, 1], [0, 1], [2, 0]])
+    assert module_of(by_arm, *given, width=width).scratch_bytes < width * matrix[0].nbytes / 10
+
+    def thrice(stack, x, arms):
+        stack = lax.fori_loop(0, 3, lambda _, s: by_arm(s, x, arms)[0], stack)
+        return lax.fori_loop(0, 3, lambda _, s: s.at[arms[0]].set(s[arms[1]].T + x[None]), stack)
+
+    expected = np.asarray(jax.vmap(thrice)(*given))
+    assert_same(run_native(thrice, *given, width=width), expected)
+
+
 def test_its_products_load_whole_vectors():
     matrix, _, x = arguments(70)
     text = module_of(potter, matrix, matrix, x).text

@@ -141,7 +141,7 @@ class Buffer:
             candidates.append((first, tuple(fixed.get(a, i) for a, i in enumerate(index))))
         return candidates
 
-    def _read(self, offset: int | Reg) -> Reg:
+    def _read(self, offset: int | Reg, volatile: bool = False) -> Reg:
         asm, storage = self.asm, self._storage_dtype
         varying, offset = self.varying or _is_varying(offset), _first_if_adjacent(offset)
         kind, address = asm.type(storage, varying), self._address(offset)
@@ -150,7 +150,9 @@ class Buffer:
             alignment, all_lanes = f"i32 {storage.itemsize}", asm.splat(asm.const(True, BOOL))
             instruction = asm.call(name, kind, address, alignment, str(all_lanes), f"{kind} poison")
         else:
-            instruction = f"load {kind}, {address}, align {storage.itemsize}"
+            instruction = (
+                f"load {'volatile ' * volatile}{kind}, {address}, align {storage.itemsize}"
+            )
         loaded = asm.emit(instruction, storage, varying)
         return loaded.ne(0) if storage != self.dtype else loaded
 
@@ -158,7 +160,9 @@ class Buffer:
         asm, storage = self.asm, self._storage_dtype
         varying, place = self.varying or _is_varying(offset), _first_if_adjacent(offset)
         if mask is not None and not (_is_varying(place) or self._use_masked_store):
-            value, mask = mask.select(value, self._read(offset)), None
+            # Unless it is volatile, LLVM makes this AVX2's masked store, which AMD's cores emulate.
+            old = self._read(offset, volatile=self.varying and self._is_large)
+            value, mask = mask.select(value, old), None
         value, offset = (asm.splat(value) if varying else value).cast("zext", storage), place
         if _is_varying(offset):
             intrinsic = f"scatter.{asm.suffix(storage, True)}.v{asm.width}p0"
@@ -215,6 +219,10 @@ class Buffer:
                 self.store(place, value, and_mask(mask if all_vary else inside, lanes))
             return
         offset = self._offset(tuple(safe))
+        if by_element and inside is not None and not inside.varying:
+            with self.asm.if_any(inside):
+                self._write(offset, value, None)
+            return
         if by_element or not _is_varying(offset):
             self._write(offset, value, inside)
             return

@@ -8,7 +8,7 @@ import collections
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from bwcro_jax.compiler.ir import Op, Region, Value
+from bwcro_jax.compiler.ir import Op, Region, Stride, Value
 
 _FREE_OPS = ("const", "empty", "iota")
 _MAX_INLINE_DEPTH = 24  # of chained index transformations, over which codegen recurses
@@ -31,11 +31,12 @@ class FusionPlan:
         self.fused: set[Op] = set()
         self.fused_into: dict[Op, list[Op]] = {}
         self._overwritten = {op.inputs[0] for op in program.walk() if op.kind == "put"}
+        self._rewritten: set[Op] = set()  # takes of the very elements that their reader puts
         self._visit(program)
         self._sources: dict[Op, set[Value]] = {}  # of the inlined operations
         for op in program.walk():
             if op in self.inlined:
-                self._sources[op] = self.sources(op.inputs)
+                self._sources[op] = self.sources(op.inputs[op in self._rewritten :])
 
     def loops(self, region: Region) -> list[Op]:
         """The operations that are emitted on their own."""
@@ -106,6 +107,10 @@ class FusionPlan:
         if op.kind in _FREE_OPS or (op.kind in ("view", "reshape") and not scalar):
             self.inlined.add(op)
             return reads
+        if op.kind == "take" and not scalar and len(reads) == 1 and _is_rewritten(op, *reads):
+            self._rewritten.add(op)
+            self.inlined.add(op)
+            return reads
         # A delayed read of an array that is updated in place would force a copy of all of it.
         updated_in_place = op.kind == "take" and op.inputs[0] in self._overwritten
         if scalar or updated_in_place or op.kind not in ("map", "take"):
@@ -122,6 +127,29 @@ class FusionPlan:
         self.fused_into.setdefault(first, []).insert(0, op)
         self.fused.add(op)
         return {Access(first)}
+
+
+def _is_rewritten(take: Op, read: Access) -> bool:
+    """Whether it is the `x[i]` of `x.at[j].set(f(x[i]))`, where f is elementwise.
+
+    The two slices are then the same or apart, so no update reads what an earlier one wrote.
+    """
+    put, path = read.loop, [x for x in read.path if isinstance(x, Op) and x.kind == "view"]
+    if not (put and put.kind == "put" and put.inputs[0] is take.inputs[0]):
+        return False
+    if read.repeated or len(read.path) > len(path[:1]):
+        return False
+    shape = put.inputs[1].shape
+    strides = path[0].attribute if path else list(map(Stride, range(len(shape))))
+    covered = set()
+    for taken, placed in zip(take.inputs[1:], put.inputs[2:], strict=True):
+        if taken.op and placed.op and taken.kind == placed.kind == "iota":
+            if strides[taken.op.attribute] != Stride(placed.op.attribute):
+                return False
+            covered.add(placed.op.attribute)
+        elif taken.shape or placed.shape:
+            return False
+    return all(size == 1 or axis in covered for axis, size in enumerate(shape))
 
 
 def _is_outer_product(op: Op) -> bool:

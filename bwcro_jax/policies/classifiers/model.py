@@ -16,6 +16,7 @@ from bwcro_jax.core.component import Tree
 from bwcro_jax.policies.numerics.scalars import TINY
 
 _PAGE = 64
+_SWEPT_TOGETHER = 8
 # Labels that a plane separates would raise the prior variance until float32 lost the covariance.
 _LARGEST_PRIOR_VAR = 1e4
 _STEP_SIZES = (0.0, 1 / 16, 1 / 4, 1 / 2, 1.0, 3 / 2)  # the line search tries these at once
@@ -264,12 +265,24 @@ def scatter(weights: Array, rows: Array) -> Array:
 
 
 def inverse(matrix: Array) -> Array:
-    """Of a positive definite matrix, by the sweep operator, which keeps it exactly symmetric."""
-    index = jnp.arange(len(matrix))
+    """Of a positive definite matrix, by the sweep operator, which keeps it exactly symmetric.
 
-    def sweep(pivot: Array, swept: Array) -> Array:
-        own, scale = index == pivot, lax.rsqrt(swept[pivot, pivot])
-        column = jnp.where(own, -1, swept[pivot]) * scale
-        return swept.at[pivot].set(0).at[:, pivot].set(0) - jnp.outer(column, column)
+    A sweep clears its pivot's row and column, and subtracts an outer product. Those of a block of
+    pivots are subtracted together, in one pass over the matrix.
+    """
+    size = len(matrix)
+    index, block = jnp.arange(size), min(size, _SWEPT_TOGETHER)
 
-    return -lax.fori_loop(0, len(matrix), sweep, matrix)
+    def sweep(pivot: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (swept, columns), own = carry, index == pivot
+        row = swept[pivot] - columns[:, pivot] @ columns
+        column = jnp.where(own, -1, row) * lax.rsqrt(row[pivot])
+        cleared = swept.at[pivot].set(0).at[:, pivot].set(0)
+        return cleared, columns.at[:, pivot].set(0).at[pivot % block].set(column)
+
+    def sweep_block(number: Array, swept: Array) -> Array:
+        first, start = number * block, (swept, jnp.zeros((block, size)))
+        swept, columns = lax.fori_loop(first, jnp.minimum(first + block, size), sweep, start)
+        return swept - jnp.tensordot(columns, columns, (0, 0))
+
+    return -lax.fori_loop(0, -(-size // block), sweep_block, matrix)
