@@ -1,5 +1,7 @@
 """Vectors within one trial: the same bits as across trials, and matrices updated in place."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +9,13 @@ import pytest
 from jax import lax
 
 from bwcro_jax import compiler
-from bwcro_jax.compiler.cpu import cpu_module, host
+from bwcro_jax.compiler.cache import get_cache_entry
+from bwcro_jax.compiler.codegen import kernel
+from bwcro_jax.compiler.cpu import Processor, cpu_module, host
+from bwcro_jax.compiler.tiles import Target, from_tiles, map_tiles, to_tiles
 from tests.compiler.guards import bounds_checking
 from tests.compiler.harness import assert_same, run_native, trace_trial
+from tests.marks import slow_except
 
 
 def algebra(xp, matrix, rows, vector):
@@ -29,18 +35,51 @@ def arguments(size, dtype="float32"):
     return [np.random.default_rng(size).normal(size=(3, *shape)).astype(dtype) for shape in shapes]
 
 
-SLOW = [pytest.param(*each, marks=pytest.mark.slow) for each in [(n, "float32") for n in (17, 64)]]
+SIZES = [(81, "float32"), (71, "float64"), (17, "float32"), (64, "float32"), (303, "float32")]
 
 
-@pytest.mark.parametrize(("size", "dtype"), [(81, "float32"), (71, "float64"), *SLOW])
-def test_algebra_is_numpys_and_has_the_same_bits_at_any_width(size, dtype):
-    given = arguments(size, dtype)
+@pytest.mark.parametrize("case", slow_except(SIZES, *SIZES[:2]), ids=str)
+def test_algebra_is_numpys_and_has_the_same_bits_at_any_width(case):
+    given, dtype = arguments(*case), case[1]
     with jax.enable_x64(dtype == "float64"):
         within = run_native(lambda *xs: algebra(jnp, *xs), *given, width=1)
         assert_same(within, run_native(lambda *xs: algebra(jnp, *xs), *given, width=4))
     exact = [algebra(np, *(x[trial].astype(float) for x in given)) for trial in range(3)]
     expected = jax.tree.map(lambda like, *xs: np.stack(xs).astype(like.dtype), within, *exact)
     assert_same(within, expected, rtol=30 * np.finfo(dtype).eps, atol=300 * np.finfo(dtype).eps)
+
+
+def test_a_gpus_thread_has_those_bits_too(stand_in):
+    def products(*arrays):
+        return jax.tree.leaves(algebra(jnp, *arrays)["products"])
+
+    given = arguments(67)
+    entry = get_cache_entry(trace_trial(products, *given)[0])
+    with stand_in.stand_in_gpu():
+        run = map_tiles(entry, compiler.Signature((True,) * 3), Target("native", False, 32), 1)
+        found = jax.jit(run)(np.int32(3), *(to_tiles(x, 32) for x in given))
+    assert_same(
+        [from_tiles(np.asarray(x), 3) for x in found], run_native(products, *given, width=1)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "processor",
+    [
+        Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+avx2,+fma"),
+        Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
+    ],
+    ids=["AVX-512", "ARM64"],
+)
+def test_vectors_of_odd_widths_compile_for_other_processors(processor):
+    def function(matrix, rows, vector):
+        return matrix, rows, lax.rsqrt(vector), algebra(jnp, matrix, rows, vector)
+
+    machine = kernel.target(processor.triple).create_target_machine(*processor[1:])
+    for size in (67, 79):
+        text = module_of(function, *arguments(size), processor=processor).text
+        assert re.search("zmm|fmla", machine.emit_assembly(kernel.optimize_module(text, machine)))
 
 
 @pytest.mark.parametrize("width", [1, 8])

@@ -13,6 +13,7 @@ from bwcro_jax.compiler.ir import PARTIAL_TOTALS, Op, Region, Shape, Value
 from bwcro_jax.compiler.passes.fusion import FusionPlan
 
 _MAX_TILED_COST = 8  # a cheaper item is mostly loads, which a tile of outputs can share
+_GATHER_COST = 5  # for each element; they are slow to compile as well
 
 # For a result, the operand whose buffer it takes, and the mask under which it is written there.
 InPlace = Mapping[Value, tuple[Value, Reg | None]]
@@ -65,7 +66,7 @@ class LoopEmitter:
                 return cost
             scatters = stores * (math.prod(shape[axis + 1 :]) > 1)
             apart = self.elements.gathers(reads, axis) + scatters
-            return 1.5 * cost / min(shape[axis], VECTOR) + 2 * apart
+            return 1.5 * cost / min(shape[axis], VECTOR) + _GATHER_COST * apart
 
         return min([None, *reversed(range(len(shape)))], key=per_element)
 
