@@ -143,7 +143,7 @@ WORKLOADS = {
         for name, trials in (("32 trials", 32), ("one trial", 1))
     },
     "wide `logistic_voi`, 3 classes × 300": Workload(
-        "logistic_voi", 3, 2000, {"bwcro_jax": 16, "released": 16}, {"released": 6}, 300, cost=0.5
+        "logistic_voi", 3, 10**4, {"bwcro_jax": 16, "released": 16}, {"released": 6}, 300, cost=0.5
     ),
     **{
         f"wide agent, `{policy}`, d = 384": Workload(

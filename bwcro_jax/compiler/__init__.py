@@ -2,7 +2,8 @@
 
     jaxpr → rules/ → ir.py → passes/ → codegen/ → LLVM → cpu.py, or ptx.py and cuda.py → ffi.py
 
-Each trial runs in one SIMD lane or GPU thread. Nothing here is specific to bandits.
+Each trial runs in one SIMD lane or GPU thread, or if it is wide, across a CPU's lanes. Nothing here
+is specific to bandits.
 """
 
 from bwcro_jax.compiler.cpu import CpuKernel, host

@@ -5,11 +5,13 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax import policies as p
+from tests.marks import slow_except
 from tests.policies import reference as ref
 
 THREE = bw.envs.Bernoulli(means=[0.15, 0.8, 0.4])
 TWO = bw.envs.TwoArmed(gap=0.3)
 LINEAR = bw.envs.Linear(arms=3, dim=3, noise_var=0.1)
+WIDE = bw.envs.Linear(arms=2, dim=67)
 HORIZON = 1500
 
 CASES = {
@@ -94,7 +96,9 @@ CASES = {
         lambda: ref.FixedN(ref.LinUCB(3, 200, 0.1), "greedy", "printed"),
     ),
     "linear_dmr": (p.LinearDMR(), LINEAR, 0.3, lambda: ref.LinearDMR(3, 0.3, 0.1)),
-    "linear_dmr_wide": (
+    "linucb_wide": (p.LinUCB(), WIDE, 1, lambda: ref.LinUCB(67, 1, 0.1)),
+    "linear_dmr_wide": (p.LinearDMR(), WIDE, 0.3, lambda: ref.LinearDMR(67, 0.3, 0.1)),
+    "linear_dmr_in_stages": (
         p.LinearDMR(),
         bw.envs.Linear(arms=2, dim=12),
         0.3,
@@ -109,7 +113,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_except(CASES, *(x for x in CASES if x != "linear_dmr_wide")))
 def test_decisions_match_the_reference(name):
     policy, env, cost, make_reference = CASES[name]
     for trial in range(2):
@@ -128,7 +132,7 @@ def test_decisions_match_the_reference(name):
         assert decided > 0.9 * HORIZON
         # A case tests a stopping rule only if the rule both labels and stops.
         assert steps.label.any()
-        assert steps.label.all() == (name in ("ucb", "ucb_gaussian", "linucb"))
+        assert steps.label.all() == (name in ("ucb", "ucb_gaussian", "linucb", "linucb_wide"))
 
 
 def test_linear_dmr_as_printed_buys_no_label():

@@ -26,9 +26,10 @@ def fitted(rows, classes, count, prior_var, memory, learn_prior=False):
     return lax.scan(batch, first, batches)[0]
 
 
-def test_the_inverse_is_numpys():
-    rows = np.random.default_rng(0).normal(size=(30, 12))
-    matrix = rows.T @ rows + np.eye(12) / 100
+@pytest.mark.parametrize("size", [3, 16, 19])
+def test_the_inverse_is_numpys(size):
+    rows = np.random.default_rng(0).normal(size=(40, size))
+    matrix = rows.T @ rows + np.eye(size) / 100
     np.testing.assert_allclose(inverse(jnp.asarray(matrix)), np.linalg.inv(matrix), atol=1e-6)
 
 
