@@ -121,7 +121,8 @@ class Expressions:
         first = self.make((cut, *shape[1:]), dtype, depth)
         if self.random.random() < 0.3:
             padding = [(shape[0] - cut, 0, 0), *[(0, 0, 0)] * (len(shape) - 1)]
-            return lax.pad(first, self.make((), dtype, 0), padding)
+            # JAX fails to transpose a `pad` in which only this has a derivative.
+            return lax.pad(first, lax.stop_gradient(self.make((), dtype, 0)), padding)
         return lax.concatenate([first, self.make((shape[0] - cut, *shape[1:]), dtype, depth)], 0)
 
     def _with_one_more_axis(self, shape):

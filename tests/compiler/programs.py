@@ -91,6 +91,9 @@ class Block:
         method = random.choice(
             ["set", "set", "max", "min", *["add"] * 2 * (old.dtype.kind in "iu")]
         )
+        if method in ("max", "min") and old.dtype.kind == "f":
+            # Out of bounds, JAX's derivative is 0·∞, which XLA sometimes simplifies to 0.
+            where = (*where[:-1], where[-1] % old.shape[axis])
         new = getattr(old.at[where], method)(value, mode=random.choice(["drop", "clip"]))
         return self._set(target, new, source)
 
