@@ -41,7 +41,8 @@ def _has_long_rows(x: Value) -> bool:
 class Graph:
     def __init__(self) -> None:
         self._ops: list[Op] = []
-        self._cse: ChainMap[Hashable, list[Value]] = ChainMap()
+        # What has been built, in this region and those around it.
+        self.memo: ChainMap[Hashable, list[Value]] = ChainMap()
 
     def _add(
         self,
@@ -57,18 +58,18 @@ class Graph:
         `cse_key` replaces the attribute and the regions when operations are compared.
         """
         key = (kind, *inputs, *types, cse_key or (attribute, *regions))
-        if key not in self._cse:
+        if key not in self.memo:
             op = Op(kind, list(inputs), [], attribute, tuple(regions))
             op.outputs = [Value(tuple(map(int, shape)), dtype, op) for shape, dtype in types]
             self._ops.append(op)
-            self._cse[key] = list(op.outputs)
-        return self._cse[key]
+            self.memo[key] = list(op.outputs)
+        return self.memo[key]
 
     def region(self, types: Sequence[Type], body: Body) -> Region:
-        region, outer = Region([Value(*type_) for type_ in types]), (self._ops, self._cse)
-        self._ops, self._cse = region.ops, self._cse.new_child()
+        region, outer = Region([Value(*type_) for type_ in types]), (self._ops, self.memo)
+        self._ops, self.memo = region.ops, self.memo.new_child()
         region.results = list(body(*region.arguments))
-        self._ops, self._cse = outer
+        self._ops, self.memo = outer
         return region
 
     def const(self, value: ArrayLike, dtype: DType) -> Value:

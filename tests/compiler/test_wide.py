@@ -91,6 +91,19 @@ def test_a_long_row_is_summed_in_sixteen_parts(width):
     assert run_native(jnp.sum, row[:, :63], width=width) == 2**24
 
 
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_row_of_a_known_product_is_not_computed_again(width):
+    def products(matrix, rows, arm):
+        return rows @ matrix, rows[arm] @ matrix, rows[arm][::-1] @ matrix, rows[arm] @ matrix.T
+
+    given = *arguments(70)[:2], np.int32([4, 0, 9])
+    program = compiler.lower(trace_trial(products, *given)[0], compiler.Signature((True,) * 3))
+    assert sum(op.kind == "fold" for op in program.region.walk()) == 3
+    alone = run_native(lambda *xs: products(*xs)[1:], *given, width=width)
+    assert_same(run_native(products, *given, width=width)[1:], alone)
+    np.testing.assert_allclose(alone[0], jax.vmap(products)(*given)[1], atol=1e-4)
+
+
 def test_random_draws_are_jaxs():
     def draws(seed):
         key = jax.random.key(seed)

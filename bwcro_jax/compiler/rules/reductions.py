@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from bwcro_jax.compiler.graph import Graph
-from bwcro_jax.compiler.ir import FLOAT64, INT32, DType, Shape, Value
+from bwcro_jax.compiler.ir import FLOAT64, INT32, DType, Shape, Stride, Value
 from bwcro_jax.compiler.rules.registry import RuleContext, inline, rule
 from bwcro_jax.compiler.rules.shapes import pad
 
@@ -99,8 +99,33 @@ def _argminmax(ctx: RuleContext) -> Value:
     return graph.convert(graph.fold(inits, items, [axis], combine, ctx.name)[1], ctx.dtype)
 
 
+def _row_of(x: Value) -> tuple[Value, Value] | None:
+    """The matrix and the index, if x is `matrix[index]`."""
+    take = x.op.inputs[0].op if x.op and x.kind == "view" else None
+    if not (take and take.kind == "take" and len(take.inputs) == 3):
+        return None
+    matrix, index, columns = take.inputs
+    is_whole = matrix.shape[1:] == x.shape and columns.shape == (1, *x.shape)
+    in_order = columns.kind == "iota" and x.op and x.op.attribute[1] == Stride(0)
+    return (matrix, index) if is_whole and in_order and not index.shape else None
+
+
 @rule("dot_general")
 def _dot_general(ctx: RuleContext) -> Value:
+    """`X[i] @ A` is read from `X @ A` if that is known, which saves a pass over a large A."""
+    graph, (left, right), numbers = ctx.graph, ctx.inputs, ctx.params["dimension_numbers"]
+    is_matmul = numbers == (((len(left.shape) - 1,), (0,)), ((), ())) and len(right.shape) == 2
+    if not is_matmul or right.size < _MANY_SUMS:
+        return _contract(ctx)
+    if (row := _row_of(left)) and (known := graph.memo.get((row[0], right, ctx.dtype))):
+        return graph.take(known[0], ctx.shape, [row[1], graph.iota(ctx.shape, 0)])
+    product = _contract(ctx)
+    if left.kind != "view":  # whose sums could be in another order than those of its row
+        graph.memo[left, right, ctx.dtype] = [product]
+    return product
+
+
+def _contract(ctx: RuleContext) -> Value:
     graph, (contracted, batched) = ctx.graph, ctx.params["dimension_numbers"]
     summed = tuple(ctx.inputs[0].shape[axis] for axis in contracted[0])
     space: Shape = (*ctx.shape, *summed)
