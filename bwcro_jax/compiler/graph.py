@@ -189,7 +189,7 @@ class Graph:
         shape = tuple(items[0].shape[axis] for axis in kept)
         inputs = [*inits, *(self.transpose(item, [*kept, *axes]) for item in items)]
         types = [(shape, init.dtype) for init in inits]
-        is_split = name in _MONOIDS and all(map(_has_long_rows, inputs[len(inits) :]))
+        is_split = axes and name in _MONOIDS and all(map(_has_long_rows, inputs[len(inits) :]))
         regions = [self.region(_scalars(inputs), combine)]
         return self._add("fold", inputs, types, name if is_split else None, regions, name)
 
