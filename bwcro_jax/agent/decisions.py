@@ -53,7 +53,7 @@ class DecisionFormat:
     has_items: bool
 
     def decision(self, action: int, ticket: int = 0, purchase: Purchase | None = None) -> Decision:
-        decision = Decision(action, purchase is not None)
+        decision = tuple.__new__(Decision, (action, purchase is not None))  # in half the time
         if self.answers:
             decision.answer = self.answers[action]
         if purchase is not None:

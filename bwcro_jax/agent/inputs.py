@@ -94,7 +94,7 @@ class LabelReader:
         if true_class is None:
             if self._needs_class:
                 raise InputError("labels reveal the class here: give it as `true_class`")
-            return Label(self._reward(reward))
+            return tuple.__new__(Label, (self._reward(reward), None))  # in half the time
         if reward is not None:
             raise InputError("give a reward or a `true_class`, not both")
         rewards = self.payoffs_of(true_class)

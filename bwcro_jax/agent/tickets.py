@@ -85,8 +85,8 @@ class AgentProgress:
     def paid_step(
         self, action: int, source: int, context: np.ndarray | None
     ) -> tuple[Purchase, list[Change]]:
-        purchase = Purchase(action, source, self.orders_sent + 1, self.rated.item(action), context)
-        place = source - 1, action
+        fields = action, source, self.orders_sent + 1, self.rated.item(action), context
+        purchase, place = tuple.__new__(Purchase, fields), (source - 1, action)  # in half the time
         changes = [
             (setattr, self, "steps", self.steps + 1),
             (setitem, self.rated, action, purchase.item + 1),
