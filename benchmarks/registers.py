@@ -11,7 +11,7 @@ from typing import NamedTuple
 import bwcro_jax as bw
 from bwcro_jax.compiler import Program
 from bwcro_jax.compiler.ptx import compile_ptx, gpu_module
-from bwcro_jax.engine.batch.job import numerics, stack_cells
+from bwcro_jax.engine.batch.job import as_batch, numerics
 from bwcro_jax.engine.batch.program import programs_for
 from bwcro_jax.engine.scope import BUILT_IN
 from bwcro_jax.engine.trial.setting import Setting
@@ -48,7 +48,7 @@ def assembled(setting: Setting, capabilities: Sequence[int], level: int = 3) -> 
     if (ptxas := find_ptxas()) is None:
         raise FileNotFoundError("no ptxas: install nvidia-cuda-nvcc")
     with numerics("float32"):
-        program = programs_for(stack_cells([setting], "float32"), BUILT_IN).advance.program
+        program = programs_for(as_batch(setting, "float32"), BUILT_IN).advance.program
     if not isinstance(program, Program):
         raise program
     module, usage = gpu_module(program), {}

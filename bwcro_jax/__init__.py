@@ -24,14 +24,18 @@ if TYPE_CHECKING:
     from bwcro_jax.debug import check_policy, trace
     from bwcro_jax.engine.trial.rollout import rollout
     from bwcro_jax.planning import plan
+    from bwcro_jax.spec.axes import Each
     from bwcro_jax.sweep.run import run
     from bwcro_jax.sweep.store import load
+    from bwcro_jax.tuning import tune
+    from bwcro_jax.tuning.files import load_policy
 
 __version__ = "0.1.0"
 
 # Each export's module. They are imported on first use, so that `bwcro --help` and the file readers
 # do not wait for JAX and matplotlib.
 _HOMES = {
+    "Each": "spec.axes",
     "Env": "core",
     "Feedback": "core",
     "Labels": "core",
@@ -49,11 +53,14 @@ _HOMES = {
     "load": "sweep.store",
     "run": "sweep.run",
     "trace": "debug",
+    "tune": "tuning",
+    "load_policy": "tuning.files",
     "vmap": "compiler.vmap",
 }
 
 __all__ = [
     "Agent",
+    "Each",
     "Env",
     "Feedback",
     "InputError",
@@ -67,6 +74,7 @@ __all__ = [
     "check_policy",
     "envs",
     "load",
+    "load_policy",
     "plan",
     "plots",
     "policies",
@@ -76,6 +84,7 @@ __all__ = [
     "stats",
     "theory",
     "trace",
+    "tune",
     "vmap",
 ]
 

@@ -17,6 +17,9 @@ MAX_QUEUE_BYTES = 500_000_000
 # The items of one `Agent.act_batch`.
 MAX_BATCH = 1_000_000
 MAX_SPEC_BYTES = 4_000_000
+MAX_POLICY_BYTES = 1_000_000_000
+# The numbers that one search tunes, times its population.
+MAX_TUNED = 100_000_000
 # Parameters are squared and multiplied by the horizon in float32.
 MAX_MAGNITUDE = 1e12
 MIN_POSITIVE = 1e-12

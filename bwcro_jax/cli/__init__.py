@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _READERS = (results.table, results.compare, results.trials, results.plot)
-for command in (run.sweep, *_READERS, run.paper, plan.plan, run.check):
+for command in (run.sweep, run.tune, *_READERS, run.paper, plan.plan, run.check):
     app.command()(command)
 
 

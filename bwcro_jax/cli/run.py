@@ -1,4 +1,4 @@
-"""The commands that run simulations: `bwcro sweep`, `bwcro paper` and `bwcro check`."""
+"""The commands that run simulations: `sweep`, `tune`, `paper` and `check`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from bwcro_jax.errors import InputError
 
 _NAMES = "Any of 1, 2, 3, 4, 5, 6, 7, 12, 13 (figures), scaling and bounds. All by default."
 
@@ -56,6 +58,55 @@ def sweep(
     if not quiet:
         typer.echo(table_text(results))
         typer.echo(f"\nSaved in {out}")
+
+
+def _search_ranges(options: list[str]) -> dict[str, float | tuple[float, ...]]:
+    over: dict[str, float | tuple[float, ...]] = {}
+    for key, _, text in (option.partition("=") for option in options):
+        try:
+            over[key] = tuple(map(float, text.split(":"))) if ":" in text else float(text)
+        except ValueError:
+            raise InputError(
+                f"--over {key}: write KEY=LOW:HIGH, or KEY=STEP for an array"
+            ) from None
+    return over
+
+
+def tune(
+    spec: Annotated[Path, typer.Argument(help="The spec file, in TOML.")],
+    over: Annotated[
+        list[str],
+        typer.Option(help="KEY=LOW:HIGH for a number, or KEY=STEP for an array. Repeat it."),
+    ],
+    policy: Annotated[str | None, typer.Option(help="Which one, if the spec has several.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for tuned.toml and the fresh trials.")
+    ] = None,
+    generations: Annotated[int, typer.Option(help="Steps of the search.")] = 60,
+    population: Annotated[int, typer.Option(help="Candidates in each: an even number.")] = 32,
+    search_trials: Annotated[int | None, typer.Option(help="Trials of each candidate.")] = None,
+    trials: Annotated[int | None, typer.Option(help="Replaces the spec's trials.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard the folder's sweep.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Search a policy's numbers for the least regret. Ctrl-C reports the best so far."""
+    from bwcro_jax import tuning
+
+    tuned = tuning.tune(
+        policy,
+        _search_ranges(over),
+        spec=spec,
+        generations=generations,
+        population=population,
+        search_trials=search_trials,
+        trials=trials,
+        out=out,
+        overwrite=overwrite,
+        progress=not quiet,
+    )
+    typer.echo(f"{tuned}\n\nSaved in {out}" if out else tuned)
 
 
 def paper(

@@ -1,6 +1,6 @@
 """What a policy must provide."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -25,7 +25,7 @@ class Policy(Component, Generic[State]):
 
         learn: labels that arrive late, or from several sources.
         check, metrics: refusing a problem, and recording more than regret.
-        committed, commitment_ends: letting a sweep skip steps.
+        committed, commitment_ends, reopenings: letting a sweep skip steps.
         greedy, greedy_when_unlabelled, steady, regret_constant: being a wrapper's `base`.
         prepare, study: solving or fitting on the host, before the first step.
 
@@ -102,6 +102,11 @@ class Policy(Component, Generic[State]):
     def commitment_ends(self, obs: Obs) -> Array:
         """The last step that a commitment made on this step covers."""
         return obs.horizon
+
+    @property
+    def reopenings(self) -> Sequence[int]:
+        """The rising steps at which commitments end early. Multiples of 32 lose the least time."""
+        return ()
 
     def __init_subclass__(cls) -> None:
         """`committed` and `steady` describe one `step`, so a class that replaces it loses them."""

@@ -5,6 +5,7 @@ from typing import Any
 from bwcro_jax.core import Policy
 from bwcro_jax.policies.classifiers.logistic_voi import LogisticVoI
 from bwcro_jax.policies.classifiers.margin import Margin
+from bwcro_jax.policies.k_armed.anytime_voi import AnytimeVoI
 from bwcro_jax.policies.k_armed.bamcp import BAMCP
 from bwcro_jax.policies.k_armed.bayes_optimal import BayesOptimal
 from bwcro_jax.policies.k_armed.dmr import DMR
@@ -40,6 +41,7 @@ KINDS: dict[str, type[Policy[Any]]] = {
     "mcch": MCCH,
     "thompson": Thompson,
     "voi": VoI,
+    "anytime_voi": AnytimeVoI,
     "bayes_optimal": BayesOptimal,
     "wald": Wald,
     "bamcp": BAMCP,
@@ -66,6 +68,7 @@ __all__ = [
     "DMR",
     "MCCH",
     "UCB",
+    "AnytimeVoI",
     "BayesOptimal",
     "Budget",
     "Doubling",

@@ -1,13 +1,17 @@
-"""Grid axes: finding them in a component, naming them, and replacing each with one value."""
+"""Grid axes: finding them in a component, naming them, and replacing each with its values."""
 
 import dataclasses
+import functools
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from typing import cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+import jax
+import numpy as np
 
 from bwcro_jax.core import Component, InputError
-from bwcro_jax.core.component import AnyComponent, Tree, with_fields
+from bwcro_jax.core.component import AnyComponent, Tree, stored, with_fields
 
 # Names that a result or its tables use, which an axis therefore cannot.
 RESERVED = (
@@ -16,30 +20,92 @@ RESERVED = (
 ).split()
 
 Scalar = int | float | bool | str
-Point = Mapping[str, Scalar]  # a value for each axis, by name
+Point = Mapping[str, int]  # a position along each dimension
 KeyPath = tuple[str, ...]  # the keys that lead to a value, such as ("policy", "base", "delta")
 
+# In a batch each trial has a copy of its entry. Copies of a larger one would overflow the cache.
+_MAX_BATCHED_BYTES = 2**14
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Each:
+    """A grid axis whose entries are whole values: numbers, arrays or pytrees.
+
+    Axes with one `name` move together, along one dimension of that name. Its coordinate counts
+    from 0, as does that of an axis whose entries are not numbers or words.
+
+    >>> import bwcro_jax as bw
+    >>> a, b = bw.Each([1, 2, 9], name="prior"), bw.Each([1, 8, 1], name="prior")
+    >>> voi = bw.policies.VoI(prior_a=a, prior_b=b)
+    >>> env = bw.envs.Bernoulli(means=bw.Each([[0.4, 0.6], [0.1, 0.2]]))
+    >>> dict(bw.run(env=env, policies=voi, horizon=100, cost=1, trials=5).regret.sizes)
+    {'policy': 1, 'means': 2, 'prior': 3, 'trial': 5}
+    """
+
+    values: Any
+    name: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Axis:
-    """A placeholder in a field for the values that a sweep gives it. `name` is its dimension."""
+    """A placeholder in a field for the values that a sweep gives it.
+
+    Attributes:
+        name: of the coordinate that holds its values, if they are scalars.
+        static: whether its key is compiled in.
+        shared: the dimension on which it moves together with others, if `Each` named one.
+    """
 
     name: str
-    values: tuple[Scalar, ...]
+    values: tuple[Any, ...]
     static: bool = False
+    shared: str | None = None
+
+    @property
+    def dim(self) -> str:
+        return self.shared or self.name
+
+    @functools.cached_property
+    def is_scalar(self) -> bool:
+        """Whether its values can be a coordinate."""
+        return len(set(map(type, self.values))) == 1 and isinstance(self.values[0], Scalar)
+
+    @property
+    def coordinate(self) -> list[Scalar]:
+        """Of its dimension."""
+        return list(self.values if self.is_scalar and not self.shared else range(len(self.values)))
+
+    @functools.cached_property
+    def stacked(self) -> Any:
+        """One entry's pytree with `[entries, ...]` leaves. None if they cannot share a batch."""
+        if self.static:
+            return None
+        if self.is_scalar:
+            return np.array(self.values)
+        rows, forms = zip(*map(jax.tree.flatten, stored(self.values)), strict=True)
+        if len(set(forms)) > 1 or not rows[0]:
+            return None
+        columns = [list(map(np.asarray, column)) for column in zip(*rows, strict=True)]
+        alike = all(len({(x.shape, x.dtype) for x in column}) == 1 for column in columns)
+        if not alike or sum(column[0].nbytes for column in columns) > _MAX_BATCHED_BYTES:
+            return None
+        return jax.tree.unflatten(forms[0], map(np.array, columns))
+
+    def same_as(self, other: "Axis") -> bool:
+        (ours, form), (theirs, other_form) = map(jax.tree.flatten, (self.values, other.values))
+        alike = (self.shared, form) == (other.shared, other_form)
+        return alike and all(map(np.array_equal, ours, theirs))
 
 
-def make_axis(key: str, values: list[Scalar], static: bool) -> Axis:
+def make_axis(key: str, values: list[Any], static: bool, shared: str | None = None) -> Axis:
     if not values:
         raise InputError(f"{key} = []: a grid axis needs at least one value")
-    if None in values or len(set(map(type, values))) > 1:
-        raise InputError(f"{key}: the values of a grid axis must all be set, and of one type")
-    seen = set()
-    for value in values:
+    axis, seen = Axis(key, tuple(values), static, shared), set()
+    for value in axis.coordinate:
         if value in seen:
             raise InputError(f"{key} lists {value!r} twice")
         seen.add(value)
-    return Axis(key, tuple(values), static)
+    return axis
 
 
 def _children(value: object) -> Mapping[str, object]:
@@ -67,45 +133,78 @@ def without_axes(value: Tree) -> Tree:
     return value
 
 
-def _map_axes(value: Tree, replace: Callable[[Axis], object]) -> Tree:
+def _with_children(value: Tree, changes: Mapping[str, object]) -> Tree:
+    if changes and isinstance(value, Component):
+        return with_fields(value, **changes)
+    return cast(Tree, OrderedDict(_children(value)) | dict(changes)) if changes else value
+
+
+def value_at(value: Any, path: Sequence[str]) -> Any:
+    return value_at(_children(value)[path[0]], path[1:]) if path else value
+
+
+def with_value(value: Any, path: Sequence[str], new: object) -> Any:
+    """A copy with `new` at the end of these keys."""
+    if not path:
+        return new
+    return _with_children(value, {path[0]: with_value(_children(value)[path[0]], path[1:], new)})
+
+
+def _map_axes(value: Tree, replace: Callable[[Axis], Any]) -> Tree:
     """Replace each axis: a component's own first, then those of the components inside it."""
+    if isinstance(value, Axis):
+        return replace(value)
     children = _children(value)
     changes = {key: replace(item) for key, item in children.items() if isinstance(item, Axis)}
     changes |= {key: _map_axes(item, replace) for key, item in children.items() if _children(item)}
-    if changes and isinstance(value, Component):
-        return with_fields(value, **changes)
-    return cast(Tree, OrderedDict(children) | changes) if changes else value
+    return _with_children(value, changes)
 
 
 def prefix_axes(component: AnyComponent, stem: str) -> AnyComponent:
     return _map_axes(component, lambda axis: dataclasses.replace(axis, name=f"{stem}_{axis.name}"))
 
 
-def bind_axes(component: Tree, point: Point) -> Tree:
-    """The component with the point's value in place of each axis."""
-    return _map_axes(component, lambda axis: point[axis.name])
+def bind_axes(component: Any, point: Point) -> Any:
+    """The component, or a bare axis, with the point's value in place of each axis."""
+    return _map_axes(component, lambda axis: axis.values[point[axis.dim]])
 
 
 def grid_points(axes: list[Axis]) -> Iterator[Point]:
-    names = [axis.name for axis in axes]
-    for values in itertools.product(*(axis.values for axis in axes)):
-        yield dict(zip(names, values, strict=True))
+    sizes = {axis.dim: len(axis.values) for axis in axes}
+    for positions in itertools.product(*map(range, sizes.values())):
+        yield dict(zip(sizes, positions, strict=True))
+
+
+def shared_dims(axes: list[Axis], reserved: set[str]) -> set[str]:
+    """The dimensions that `Each` has named. The axes along one must be equally long."""
+    first: dict[str, Axis] = {}
+    for axis in (axis for axis in axes if axis.shared):
+        if axis.dim in reserved:
+            raise InputError(
+                f"the result has another use for the name {axis.dim!r}; rename the axis"
+            )
+        if len((other := first.setdefault(axis.dim, axis)).values) != len(axis.values):
+            raise InputError(
+                f"{other.name} has {len(other.values):,} entries and {axis.name} has "
+                f"{len(axis.values):,}, but they move together along {axis.dim!r}"
+            )
+    return set(first)
 
 
 def name_axes(components: Mapping[str, Tree], prefix: str, taken: set[str]) -> dict[str, Tree]:
-    """Give each axis a dimension name, and add those names to `taken`.
+    """Give each axis a name of its own, and add those names to `taken`.
 
     An axis is named after its key, with `prefix` in front if that is taken. Components that list
     the same values for a key share its axis, and another list gets a suffix, as in `delta_2`.
     """
-    shared: dict[str, tuple[Scalar, ...]] = {}
+    named: dict[str, Axis] = {}
     used: set[str] = set()
 
     def rename(axis: Axis) -> Axis:
         stem = f"{prefix}_{axis.name}" if axis.name in taken else axis.name
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         free = (name for name in names if name not in used and name not in taken)
-        name = next(n for n in free if shared.setdefault(n, axis.values) == axis.values)
+        name = next(n for n in free if named.setdefault(n, axis) is axis or axis.same_as(named[n]))
         used.add(name)
         return dataclasses.replace(axis, name=name)
 
@@ -113,5 +212,5 @@ def name_axes(components: Mapping[str, Tree], prefix: str, taken: set[str]) -> d
     for key, component in components.items():
         used.clear()
         renamed[key] = _map_axes(component, rename)
-    taken.update(shared)
+    taken.update(named)
     return renamed

@@ -1,6 +1,6 @@
 """Builds policies, environments and labels from tables, and validates each of their fields.
 
-A list where one value is expected becomes an `Axis`.
+A list where one value is expected becomes an `Axis`, and so does an `Each`.
 """
 
 import collections
@@ -19,8 +19,8 @@ from bwcro_jax.core import Component, Env, InputError, Labels, Policy, Source, v
 from bwcro_jax.core.component import AnyComponent, is_static, stored, with_fields
 from bwcro_jax.core.validation import alternatives, annotations_of, validated
 from bwcro_jax.errors import naming, unknown
-from bwcro_jax.limits import MAX_NESTING
-from bwcro_jax.spec.axes import Axis, Scalar, make_axis, prefix_axes
+from bwcro_jax.limits import MAX_GRID_CELLS, MAX_NESTING
+from bwcro_jax.spec.axes import Axis, Each, Scalar, make_axis, prefix_axes
 
 Field = dataclasses.Field[object]
 AnyPolicy = Policy[Any]
@@ -30,6 +30,7 @@ EnvLike = Env | str | Mapping[str, object]
 LabelsLike = Labels | Mapping[str, object]
 
 _SCALARS = (*typing.get_args(Scalar), type(None))
+_NOT_AN_ENTRY = "Each goes in a field, and lists its values; give policies or environments by name"
 _FAMILIES: dict[type, tuple[str, Mapping[str, type]]] = {
     Policy: ("policy", policies.KINDS),
     Env: ("environment", envs.KINDS),
@@ -69,17 +70,45 @@ def _as_leaves(key: str, value: object) -> object:
 def validate_value(
     key: str, value: object, annotation: Hashable, *, static: bool = False
 ) -> object:
-    """The value in its annotated type, or an `Axis` if it lists values for a scalar."""
+    """The value in its annotated type, or an `Axis` if it is one or lists values for a scalar."""
     members = alternatives(annotation)
-    if not all(map(_is_plain, members)):
-        return value if static else _as_leaves(key, value)
-    value = validation.to_python(value)
-    if isinstance(value, list) and all(map(_is_scalar, members)):
-        return make_axis(key, [validated(key, item, annotation) for item in value], static)
-    value = validated(key, value, annotation)
-    if not isinstance(value, list):
-        return value
-    return tuple(value) if static else _as_leaves(key, value)
+    is_plain = all(map(_is_plain, members))
+
+    def one(value: object) -> object:
+        if not is_plain:
+            return value if static else _as_leaves(key, value)
+        value = validated(key, validation.to_python(value), annotation)
+        if not isinstance(value, list):
+            return value
+        return tuple(value) if static else _as_leaves(key, value)
+
+    if is_plain and isinstance(value, Mapping) and set(value) - {"name"} == {"each"}:
+        value = Each(value["each"], value.get("name"))  # as a spec file writes it
+    if isinstance(value, Each):
+        return make_axis(key, list(map(one, _entries(key, value))), static, value.name)
+    if all(map(_is_scalar, members)) and isinstance(listed := validation.to_python(value), list):
+        axis = make_axis(key, list(map(one, listed)), static)
+        if not axis.is_scalar:
+            raise InputError(f"{key}: the values of a grid axis must all be set, and of one type")
+        return axis
+    return one(value)
+
+
+def _entries(key: str, each: Each) -> list[object]:
+    values, name = each.values, each.name
+    if name is not None and not (isinstance(name, str) and name.isidentifier()):
+        raise InputError(f"{key}: an axis's name should be one word, and not {name!r}")
+    if isinstance(values, jax.Array):  # whose rows would take a call each
+        values = np.asarray(values)
+    # An iterator would be used up by the first sweep.
+    is_listed = isinstance(values, Sequence) or getattr(values, "shape", ()) != ()
+    if not is_listed or isinstance(values, str):
+        raise InputError(f"{key}: Each takes a list of entries, not a {type(values).__name__}")
+    if len(values) > MAX_GRID_CELLS:
+        raise InputError(f"{key}: {len(values):,} entries are past the limit of {MAX_GRID_CELLS:,}")
+    if any(isinstance(entry, Component | Each) for entry in values):
+        raise InputError(f"{key}: {_NOT_AN_ENTRY}")
+    return list(values)
 
 
 def default_of(field: Field) -> object:
@@ -133,6 +162,8 @@ def class_name(kind: str) -> str:
 
 def _class_of(kind: object, family: type) -> type:
     noun, kinds = _FAMILIES[family]
+    if isinstance(kind, type) and issubclass(kind, family):
+        return kind
     if not isinstance(kind, str):
         raise InputError(f"kind = {kind!r}: should be the name of one {noun}")
     if kind in kinds:
@@ -151,6 +182,8 @@ def _class_of(kind: object, family: type) -> type:
 
 
 def _class_and_values(given: object, family: type[Component]) -> tuple[type, dict[str, object]]:
+    if isinstance(given, Each):
+        raise InputError(_NOT_AN_ENTRY)
     if isinstance(given, family):
         return type(given), {f.name: getattr(given, f.name) for f in dataclasses.fields(given)}
     if family not in _FAMILIES:  # a class without kinds

@@ -12,6 +12,7 @@ import dis
 import functools
 import hashlib
 import inspect
+import json
 import os
 import site
 import sys
@@ -19,6 +20,7 @@ import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,11 +45,19 @@ _PLAIN = str | bytes | int | float | complex | range | slice | None
 _ARRAY = np.ndarray | np.generic | jax.Array
 _MAX_DEPTH = 12
 _MAX_LISTED = 10_000  # the longest sequence that a description lists
+_MAX_ENTRY = 64  # and the longest entry of an axis
 # What a wrapper of a function calls: jit and caches, partials, methods and properties.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "__func__", "fget", "pyfunc")
 # These change when code moves to another module.
 _LOCATION_NAMES = ("__class__", "__name__", "__file__")
 _WRAPPERS = (functools.partial, functools.cached_property, MethodType, property, np.vectorize)
+
+
+class SharedAxis(NamedTuple):
+    """The description of an axis that moves together with others."""
+
+    dim: str
+    entries: list[object]
 
 
 def digest(pieces: Iterable[object]) -> str:
@@ -78,7 +88,8 @@ def _to_json(value: object) -> object:
     if isinstance(value, Component):
         return describe(value)
     if isinstance(value, Axis):
-        return list(value.values)
+        entries = list(map(_entry_json, value.values))
+        return {"each": entries, "name": value.shared} if value.shared else entries
     if isinstance(value, Mapping):
         return {str(key): _to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -91,6 +102,15 @@ def _to_json(value: object) -> object:
     return value if isinstance(value, str | int | float | None) else "(in memory)"
 
 
+def _entry_json(entry: object) -> object:
+    """An entry of an axis. Only a digest stands for a large one, since there may be thousands."""
+    leaves = jax.tree.leaves(entry)
+    if isinstance(entry, _PLAIN | tuple | _ARRAY) and sum(map(np.size, leaves)) <= _MAX_ENTRY:
+        return _to_json(entry)
+    pieces = (x if isinstance(x, _ARRAY) else json.dumps(_to_json(x)) for x in leaves)
+    return f"(entry, sha256 {digest(pieces)[:16]})"
+
+
 def flatten_description(
     description: object, like: object, path: KeyPath = ()
 ) -> Iterator[tuple[KeyPath, object]]:
@@ -99,6 +119,9 @@ def flatten_description(
     Kinds lose their modules. A field that the object `like` has and the description lacks takes
     its default.
     """
+    if isinstance(description, dict) and description.keys() == {"each", "name"}:
+        yield path, SharedAxis(description["name"], description["each"])
+        return
     if not isinstance(description, dict):
         yield path, class_name(str(description)) if path[-1:] == ("kind",) else description
         return

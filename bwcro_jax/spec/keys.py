@@ -8,7 +8,7 @@ import sys
 import tomllib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, cast, get_args
+from typing import Annotated, Literal, get_args
 
 from annotated_types import Interval
 
@@ -23,7 +23,7 @@ from bwcro_jax.engine.trial.setting import Keep, Pairing
 from bwcro_jax.envs import KINDS
 from bwcro_jax.errors import naming
 from bwcro_jax.spec import components
-from bwcro_jax.spec.axes import RESERVED, Axis, Point, find_axes, name_axes
+from bwcro_jax.spec.axes import RESERVED, Axis, Point, bind_axes, find_axes, name_axes, shared_dims
 from bwcro_jax.spec.components import (
     AnyPolicy,
     Field,
@@ -36,6 +36,7 @@ from bwcro_jax.spec.components import (
 Horizon = Annotated[int, Interval(ge=1, le=limits.MAX_HORIZON)]
 Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
 TrialNumber = Annotated[int, Interval(ge=0, le=limits.MAX_TRIALS)]
+SpecLike = str | os.PathLike[str] | Mapping[str, object]  # a spec file, or its keys
 
 _AT_THE_TOP = {"hint": "; in a file it goes above the first [table]"}
 
@@ -60,8 +61,7 @@ class Spec:
     folder: Path = dataclasses.field(metadata={"key": False})
 
     def cost_and_horizon(self, point: Point) -> tuple[float, int]:
-        cost, horizon = point.get("cost", self.cost), point.get("horizon", self.horizon)
-        return cast(float, cost), cast(int, horizon)
+        return bind_axes(self.cost, point), bind_axes(self.horizon, point)
 
     @property
     def envs(self) -> dict[str, Env]:
@@ -69,19 +69,23 @@ class Spec:
         return self.env if isinstance(self.env, dict) else {"": self.env}
 
     @property
-    def axes(self) -> dict[str, Axis]:
-        """Every axis by name: the environments if they are named, the problem's, the policies'."""
+    def all_axes(self) -> list[Axis]:
+        """The environments if they are named, the problem's axes, then the policies'."""
         named = Axis("env", tuple(self.env)) if isinstance(self.env, dict) else None
         problem = self.horizon, self.cost, *self.envs.values(), self.labels
-        found = find_axes(named, *problem, *self.policies.values())
-        return {axis.name: axis for axis in found}
+        return find_axes(named, *problem, *self.policies.values())
+
+    @property
+    def axes(self) -> dict[str, Axis]:
+        """One axis for each dimension."""
+        return {axis.dim: axis for axis in self.all_axes}
 
 
-def read_spec_file(path: str | os.PathLike[str]) -> Json:
+def read_spec_file(path: str | os.PathLike[str], max_bytes: int = limits.MAX_SPEC_BYTES) -> Json:
     """Parse a spec file, without validating its keys."""
     path = Path(path)
     try:
-        if path.stat().st_size <= limits.MAX_SPEC_BYTES:
+        if path.stat().st_size <= max_bytes:
             return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -91,11 +95,18 @@ def read_spec_file(path: str | os.PathLike[str]) -> Json:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path} is nested past the limit of {limits.MAX_NESTING}") from None
-    raise InputError(f"{path} is past the limit of {limits.MAX_SPEC_BYTES:,} bytes")
+    raise InputError(f"{path} is past the limit of {max_bytes:,} bytes")
+
+
+def spec_table(spec: SpecLike | None, keys: Mapping[str, object]) -> tuple[Json, Path]:
+    """A spec's keys with these in their place, and the folder that its paths start from."""
+    if spec is None or isinstance(spec, Mapping):
+        return {**(spec or {}), **keys}, Path()
+    return {**read_spec_file(spec), **keys}, Path(spec).parent
 
 
 @contextlib.contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
+def importing_from(folder: Path) -> Iterator[None]:
     entry = str(folder.resolve())
     sys.path.insert(0, entry)
     try:
@@ -106,11 +117,12 @@ def _importing_from(folder: Path) -> Iterator[None]:
 
 def make_spec(table: Mapping[str, object], folder: Path) -> Spec:
     """Validate a spec's keys, and name its axes. A `kind` may name a module in `folder`."""
-    with _importing_from(folder):
+    with importing_from(folder):
         spec = Spec(**components.validate_fields(Spec, table, _validate_key), folder=folder)
     if spec.precision == "float32":
         components.check_rounding(vars(spec))
     taken = {*RESERVED, "env"} if isinstance(spec.env, dict) else set(RESERVED)
+    taken |= shared_dims(spec.all_axes, {*RESERVED, "env"})
     envs = name_axes(spec.envs, "env", taken)
     (labels,) = name_axes({"": spec.labels}, "labels", taken).values()
     policies = name_axes(spec.policies, "policy", taken)

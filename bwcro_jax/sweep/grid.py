@@ -12,11 +12,12 @@ import numpy as np
 from bwcro_jax.archive import Json
 from bwcro_jax.compiler.fingerprint import Fingerprint
 from bwcro_jax.core import Env, InputError, Policy, Problem
-from bwcro_jax.core.component import with_fields
+from bwcro_jax.core.component import as_written, overrides, with_fields
 from bwcro_jax.core.env import reads_data, rejects_rounds
 from bwcro_jax.core.policy import is_fitted_to_data, is_solved_per_cell
 from bwcro_jax.core.problem import check_labels
-from bwcro_jax.engine.batch.job import aligned, stack_cells
+from bwcro_jax.engine.batch.job import aligned, as_batch
+from bwcro_jax.engine.batch.kernels import PerLane
 from bwcro_jax.engine.batch.program import check_trial, first_programs
 from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.engine.scope import BUILT_IN, Scope, runs_users_code
@@ -25,11 +26,13 @@ from bwcro_jax.errors import naming
 from bwcro_jax.spec.axes import (
     RESERVED,
     Axis,
+    KeyPath,
     Point,
     axes_with_path,
     bind_axes,
     find_axes,
     grid_points,
+    with_value,
 )
 from bwcro_jax.spec.cell import (
     answer_and_class_names,
@@ -47,11 +50,13 @@ _Metrics = Mapping[str, jax.ShapeDtypeStruct]
 
 # The number of prepared cells to keep. Preparing early finds errors early, but tables can be large.
 _MAX_PREPARED = 64
+# A metric may have one of the other names, unless the sweep keeps that variable.
+_ALWAYS_TAKEN = VARIABLES.keys() - {"hindsight_regret", "last_label", "stopped"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Cells of one block, as flat indices, that differ only in traced scalars."""
+    """Cells of one block, as flat indices, that differ only in traced values."""
 
     block: int
     cells: np.ndarray
@@ -70,6 +75,8 @@ def _variable_names(spec: Spec, env: Env, problems: Sequence[Problem]) -> list[s
     classifies = all(problem.payoffs is not None for problem in problems)
     if "confusion" in spec.keep and not classifies:
         raise InputError('keep has "confusion", which needs a classification environment')
+    if "hindsight" in spec.keep and not env.knows_means:
+        raise InputError('keep has "hindsight", which needs an environment that knows its means')
     given = {
         "regret action_regret": env.knows_means,
         "labels reward final_arm": True,
@@ -79,6 +86,8 @@ def _variable_names(spec: Spec, env: Env, problems: Sequence[Problem]) -> list[s
         "labels_by_source": spec.labels is not None and bool(spec.labels.sources),
         "pulls_by_arm labels_by_arm": "arm_counts" in spec.keep,
         "confusion": "confusion" in spec.keep,
+        "hindsight_regret": "hindsight" in spec.keep,
+        "last_label stopped": "stopping" in spec.keep,
     }
     return [name for names, wanted in given.items() if wanted for name in names.split()]
 
@@ -98,7 +107,7 @@ def _bytes_per_trial(spec: Spec, names: Sequence[str], problem: Problem, metrics
 
 
 def _with_aligned_data(env: Env) -> Env:
-    """Once for the sweep, where `stack_cells` would copy a large log for each set of cells."""
+    """Once for the sweep, where `as_batch` would copy a large log for each set of cells."""
     if runs_users_code(env):
         return env
     return jax.tree.map(lambda x: aligned(x) if isinstance(x, np.ndarray) else x, env)
@@ -109,24 +118,24 @@ class _LoadedEnv:
 
     def __init__(self, env: Env, spec: Spec) -> None:
         self.axes, self.reads_data = find_axes(env), reads_data(env)
-        self.by_values = {
+        self.by_point = {
             tuple(point.values()): _with_aligned_data(load_env(bind_axes(env, point), spec.folder))
             for point in grid_points(self.axes)
         }
-        self.problems = [problem_of(each) for each in self.by_values.values()]
-        self.variables = _variable_names(spec, next(iter(self.by_values.values())), self.problems)
+        self.problems = [problem_of(each) for each in self.by_point.values()]
+        self.variables = _variable_names(spec, next(iter(self.by_point.values())), self.problems)
         self._digests: dict[int, str] = {}  # by the `id` of an environment
 
     @property
     def arm_names(self) -> list[str]:
         """The arms' names, or [] unless they are the same at every point."""
-        names, *others = {tuple(map(str, env.arm_names or ())) for env in self.by_values.values()}
+        names, *others = {tuple(map(str, env.arm_names or ())) for env in self.by_point.values()}
         if names and {problem.arms for problem in self.problems} != {len(names)} and not others:
             raise InputError(f"arm_names has {len(names)} names, and should have one for each arm")
         return [] if others else list(names)
 
     def at(self, point: Point) -> Env:
-        return self.by_values[tuple(point[axis.name] for axis in self.axes)]
+        return self.by_point[tuple({axis.dim: point[axis.dim] for axis in self.axes}.values())]
 
     def digest_at(self, point: Point) -> str:
         """A digest of a user's environment. Keys and data files identify a built-in one."""
@@ -138,16 +147,19 @@ class _LoadedEnv:
 
 
 class Grid:
-    """A spec with its data loaded. The constructor makes every check that needs no compiling."""
+    """A spec with its data loaded. The constructor makes every check that needs no compiling.
 
-    def __init__(self, spec: Spec) -> None:
+    It takes the data and the traces of a grid `like` it, whose policies have other values.
+    """
+
+    def __init__(self, spec: Spec, like: "Grid | None" = None) -> None:
         self.spec, self._axes = spec, spec.axes
         self._prepared: dict[tuple[int, int], Setting] = {}
         self._fingerprints: dict[tuple[int, int], Fingerprint] = {}
         self._envs: dict[str, _LoadedEnv] = {}
         for name, env in spec.envs.items():
             with naming(f"env.{name}" if name else "env"):
-                self._envs[name] = _LoadedEnv(env, spec)
+                self._envs[name] = like._envs[name] if like else _LoadedEnv(env, spec)
         self.layout = self._layout()
         # A lower bound, which refuses a huge grid before each of its cells is checked.
         self.layout.check_fits_in_memory(per_trial=8 * len(CURVE_VARIABLES))
@@ -160,18 +172,26 @@ class Grid:
                 for problem in envs.problems:
                     with naming(f"in env.{name}") if name else contextlib.nullcontext():
                         check_labels(with_fields(problem, labels=bind_axes(spec.labels, point)))
-        self.scopes = [
-            Scope.of(spec.policies[block.policy], spec.envs[block.env], spec.labels)
-            for block in self.layout.blocks
-        ]
+        self.scopes: list[Scope] = (
+            like.scopes
+            if like
+            else [
+                Scope.of(spec.policies[block.policy], spec.envs[block.env], spec.labels)
+                for block in self.layout.blocks
+            ]
+        )
         blocks = range(len(self.layout.blocks))
         self.groups = [group for block in blocks for group in self._groups_of(block)]
 
-    def _block(self, policy: str, env: str) -> Block:
+    def _axes_of(self, policy: str, env: str) -> dict[KeyPath, Axis]:
+        """A block's axes, by their place in a `Setting`."""
         spec = self.spec
         own = {"horizon": spec.horizon, "cost": spec.cost, "labels": spec.labels}
         parts = own | {"env": spec.envs[env], "policy": spec.policies[policy]}
-        found = {a.name: list(p) for key in parts for p, a in axes_with_path(parts[key], (key,))}
+        return dict(found for key in parts for found in axes_with_path(parts[key], (key,)))
+
+    def _block(self, policy: str, env: str) -> Block:
+        found = {axis.dim: list(path) for path, axis in self._axes_of(policy, env).items()}
         axes = {name: found[name] for name in self._axes if name in found}
         return Block(policy, env, axes, self._envs[env].variables)
 
@@ -180,7 +200,7 @@ class Grid:
         labels = self.spec.labels
         coords = {"source": list(labels.sources or ()) if labels else []}
         if "confusion" in self.spec.keep:
-            envs = (env for each in self._envs.values() for env in each.by_values.values())
+            envs = (env for each in self._envs.values() for env in each.by_point.values())
             (answers, classes), *others = map(answer_and_class_names, envs)
             if all(other == (answers, classes) for other in others):
                 coords |= {"class": classes, "answer": answers}
@@ -191,7 +211,10 @@ class Grid:
         fixed = {"horizon": spec.horizon, "cost": spec.cost}
         return ResultLayout(
             blocks=[self._block(policy, env) for policy in spec.policies for env in spec.envs],
-            axes={name: list(axis.values) for name, axis in self._axes.items()},
+            axes={name: axis.coordinate for name, axis in self._axes.items()},
+            along={
+                a.name: (a.dim, list(a.values)) for a in spec.all_axes if a.shared and a.is_scalar
+            },
             fixed={key: value for key, value in fixed.items() if not isinstance(value, Axis)},
             trials=spec.trials,
             curve_points=spec.curve_points,
@@ -203,7 +226,7 @@ class Grid:
     def data_reports(self) -> Iterator[Json]:
         """The report of each environment that reads data, with a digest of what it read."""
         for name, envs in self._envs.items():
-            for env in envs.by_values.values() if envs.reads_data else ():
+            for env in envs.by_point.values() if envs.reads_data else ():
                 if "sha256" not in (report := env.report()):
                     report = report | {"sha256": {"arrays": digest(jax.tree.leaves(env))}}
                 yield report | ({"env": name} if name else {})
@@ -211,7 +234,7 @@ class Grid:
     def _point(self, block: int, cell: int) -> Point:
         layout, own = self.layout, self.layout.blocks[block]
         positions = np.unravel_index(cell, layout.shape(own))
-        return {name: layout.axes[name][i] for name, i in zip(own.axes, positions, strict=True)}
+        return dict(zip(own.axes, map(int, positions), strict=True))
 
     def setting(self, block: int, cell: int) -> Setting:
         """What is simulated in one cell of a block, before the policy is prepared."""
@@ -226,6 +249,18 @@ class Grid:
             setting = prepare_in(self.scopes[block], self.setting(block, cell))
         return setting._replace(config=config or setting.config)
 
+    def batch(self, group: Group, cells: np.ndarray) -> tuple[Setting, np.ndarray]:
+        """The setting of a job of some of a group's cells, and each cell's cost in float64."""
+        own = self.layout.blocks[group.block]
+        parts = self.prepared_setting(group.block, cells[0], group.config)._asdict()
+        costs = np.full(len(cells), parts["cost"], np.float64)
+        for (part, *keys), axis in self._batched_axes(own).items():
+            positions = np.unravel_index(cells, self.layout.shape(own))[[*own.axes].index(axis.dim)]
+            values = jax.tree.map(lambda x, rows=positions: PerLane(x[rows]), axis.stacked)
+            parts[part] = with_value(parts[part], keys, as_written(values))
+            costs = values.array if part == "cost" else costs
+        return as_batch(Setting(**parts), self.spec.precision, len(cells)), costs
+
     def fingerprint(self, block: int, cell: int) -> Fingerprint | None:
         """The fingerprint of one cell's program and of the values in the user's components.
 
@@ -237,7 +272,7 @@ class Grid:
             return self._fingerprints[block, cell]
         own, setting = self.layout.blocks[block], self.prepared_setting(block, cell, None)
         precision = self.spec.precision
-        found = first_programs(stack_cells([setting], precision), precision, scope)
+        found = first_programs(as_batch(setting, precision), precision, scope)
         program, complete = found.fingerprint
         given = self.spec.policies[own.policy]
         values = jax.tree.leaves(setting.policy) if runs_users_code(given) else []
@@ -245,19 +280,22 @@ class Grid:
         combined = digest([program, env, _needs_preparing(given), *values])[:16]
         return self._fingerprints.setdefault((block, cell), Fingerprint(combined, complete))
 
-    def _splitting_axes(self, block: Block) -> set[str]:
-        """The axes along which cells cannot share a batch."""
-        spec, envs, policy = self.spec, self._envs[block.env], self.spec.policies[block.policy]
-        if _needs_preparing(policy):
-            return set(block.axes)
-        axes = find_axes(spec.horizon, spec.labels, policy, *envs.axes)
-        static = [axis for axis in axes if axis.static]
-        return {axis.name for axis in static + (envs.axes if envs.reads_data else [])}
+    def _batched_axes(self, block: Block) -> dict[KeyPath, Axis]:
+        """The axes along which cells can share a batch."""
+        if _needs_preparing(self.spec.policies[block.policy]):
+            return {}
+        axes, envs = self._axes_of(block.policy, block.env), self._envs[block.env]
+        splitting = [axis for axis in axes.values() if axis.stacked is None]
+        dims = {axis.dim for axis in splitting + (envs.axes if envs.reads_data else [])}
+        return {path: axis for path, axis in axes.items() if axis.dim not in dims}
 
     def _check_metrics(self, metrics: _Metrics) -> None:
-        dims = {dim for variable in VARIABLES.values() for dim in variable.dims}
+        layout = self.layout
+        taken = {*RESERVED, *self._axes, *layout.along}
+        for name in {name for block in layout.blocks for name in block.variables} | _ALWAYS_TAKEN:
+            taken |= {name, *VARIABLES[name].dims}
         for name, metric in metrics.items():
-            if name in {*RESERVED, *VARIABLES, *dims, *self._axes} or "_curve" in name:
+            if name in taken or "_curve" in name:
                 raise InputError(
                     f"the result has another use for the name {name!r}; rename the metric"
                 )
@@ -278,14 +316,20 @@ class Grid:
 
     def _groups_of(self, block: int) -> Iterator[Group]:
         own = self.layout.blocks[block]
-        shape, splitting = self.layout.shape(own), self._splitting_axes(own)
-        outer = [position for position, name in enumerate(own.axes) if name in splitting]
+        shape, batched = self.layout.shape(own), self._batched_axes(own).values()
+        inner = {axis.dim for axis in batched}
+        outer = [position for position, name in enumerate(own.axes) if name not in inner]
         indices = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), outer, range(len(outer)))
         sizes: dict[Hashable, Size] = {}
+        # Each trial has a copy of the arrays of an axis.
+        copied = sum(x[0].nbytes for a in batched for x in jax.tree.leaves(a.stacked) if x.ndim > 1)
+        differ = find_axes(self.spec.labels) or overrides(
+            self.spec.policies[own.policy], Policy.check
+        )
         with naming(own.title):
             for cells in indices.reshape(math.prod(shape[i] for i in outer), -1):
                 labels = []
-                for cell in cells:
+                for cell in cells if differ else cells[-1:]:
                     setting = self.setting(block, cell)
                     setting.policy.check(setting.problem)
                     labels.append(setting.labels)
@@ -297,4 +341,5 @@ class Grid:
                 if shapes not in sizes:
                     prepared = self.prepared_setting(block, cell, config)
                     sizes[shapes] = self._check_trial(block, prepared)
-                yield Group(block, cells, setting.horizon, config, sizes[shapes])
+                size = sizes[shapes]._replace(held=sizes[shapes].held + copied)
+                yield Group(block, cells, setting.horizon, config, size)

@@ -1,5 +1,6 @@
 """Maps the cells of a stored sweep into a larger one, or reports the changes that prevent it."""
 
+import collections
 import dataclasses
 import re
 import reprlib
@@ -12,7 +13,7 @@ import numpy as np
 from bwcro_jax.errors import InputError
 from bwcro_jax.machine import toolchain
 from bwcro_jax.spec.axes import KeyPath
-from bwcro_jax.spec.identity import flatten_description
+from bwcro_jax.spec.identity import SharedAxis, flatten_description
 from bwcro_jax.spec.keys import Spec
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.store.formats import Fingerprints, Manifest, Stage
@@ -25,10 +26,10 @@ _FUNCTION = re.compile(r"\(.*, code \w{64}\)")  # how `describe` writes a functi
 
 @dataclasses.dataclass(frozen=True)
 class _Parameters:
-    """One block's parameter values in one stage, and the axis names of those that vary."""
+    """One block's parameter values in one stage, and the keys that vary along each dimension."""
 
-    values: dict[KeyPath, object]
-    axes: dict[KeyPath, str]
+    values: dict[KeyPath, Any]
+    axes: dict[str, list[KeyPath]]
 
     @classmethod
     def of(cls, stage: Stage, block: Block, spec: Spec, like: Block) -> "_Parameters":
@@ -41,20 +42,47 @@ class _Parameters:
         values |= flatten_description(env, spec.envs[like.env], ("env",))
         values |= flatten_description(policy, spec.policies[like.policy], ("policy",))
         given = {path: value for path, value in values.items() if value is not None}
-        return cls(given, {tuple(path): name for name, path in block.axes.items()})
+        axes = {name: [tuple(path)] for name, path in block.axes.items()}
+        for path, value in given.items():
+            if isinstance(value, SharedAxis) and value.dim in axes:
+                given[path], axes[value.dim] = value.entries, sorted({*axes[value.dim], path})
+        return cls(given, axes)
 
-    def values_at(self, path: KeyPath) -> list[object]:
-        value = self.values.get(path, _ABSENT)
-        return value if path in self.axes and isinstance(value, list) else [value]
+    def dims_of(self, paths: Iterable[KeyPath]) -> list[str]:
+        return [dim for dim, own in self.axes.items() if not set(own).isdisjoint(paths)]
 
-    def positions_in(self, other: "_Parameters", path: KeyPath) -> list[int]:
-        """Where the values of one parameter lie among `other`'s. Empty unless it has them all."""
-        ours, theirs = self.values_at(path), other.values_at(path)
-        if path not in other.axes:
-            return [0] if ours == theirs else []
-        index = {value: position for position, value in enumerate(theirs)}
-        is_subset = all(isinstance(value, Hashable) and value in index for value in ours)
-        return [index[value] for value in ours] if is_subset else []
+    def rows(self, paths: list[KeyPath]) -> list[Hashable]:
+        """The values that some keys take together, which lie along one dimension or none."""
+        varying = {path: self.values[path] for path in paths if self.dims_of([path])}
+        count = max(map(len, varying.values()), default=1)
+        columns = (varying.get(path) or [self.values.get(path, _ABSENT)] * count for path in paths)
+        return [_hashable(row) for row in zip(*columns, strict=True)]
+
+    def positions_in(self, other: "_Parameters", paths: list[KeyPath]) -> list[int]:
+        """Where the rows of some keys lie among `other`'s. Empty unless it has them all."""
+        free = collections.defaultdict[Hashable, list[int]](list)  # a row may be listed twice
+        for position, row in enumerate(other.rows(paths)):
+            free[row].append(position)
+        found = [free[row].pop(0) if free[row] else -1 for row in self.rows(paths)]
+        return [] if -1 in found else found
+
+    def placed_in(self, other: "_Parameters") -> dict[str, list[int]]:
+        """The positions on each dimension of `other`, in the order of this block's own.
+
+        They are empty where keys that moved together no longer do, or the reverse.
+        """
+        positions, kept = {}, [dim for own in self.axes.values() for dim in other.dims_of(own)]
+        for dim in dict.fromkeys([*kept, *other.axes]):
+            own = self.dims_of(paths := other.axes[dim])
+            fits = len(own) <= 1 and all(set(self.axes[name]) <= set(paths) for name in own)
+            positions[dim] = self.positions_in(other, paths) if fits else []
+        return positions
+
+
+def _hashable(value: object) -> Hashable:
+    if isinstance(value, dict):
+        return _hashable(sorted(value.items()))
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
 
 
 def _format_path(path: KeyPath, block: Block) -> str:
@@ -67,7 +95,7 @@ def _compare(before: _Parameters, now: _Parameters, block: Block) -> tuple[list[
     """Describe the keys that have changed, and the edits to the source of the user's code."""
     keys, edits = [], []
     for path in before.values | now.values:
-        if before.positions_in(now, path):
+        if before.positions_in(now, [path]):
             continue
         old, new = before.values.get(path, _ABSENT), now.values.get(path, _ABSENT)
         name = _format_path(path, block)
@@ -150,11 +178,13 @@ class _StageMatcher:
             before = _Parameters.of(stage, block, spec, candidate)
             now = _Parameters.of(wanted, candidate, spec, candidate)
             keys, edits = _compare(before, now, candidate)
-            if found := [*keys, *_changed_data(stage, block, wanted, candidate)]:
+            positions = before.placed_in(now)
+            unpaired = [
+                f"the entries along {d} are paired otherwise" for d in positions if not positions[d]
+            ]
+            if found := [*(keys or unpaired), *_changed_data(stage, block, wanted, candidate)]:
                 refusals.append(found + edits)
                 continue
-            paths = [path for path in before.axes | now.axes if path in now.axes]  # stored first
-            positions = {now.axes[path]: before.positions_in(now, path) for path in paths}
             placement = Placement(position, positions)
             if only is not None or not (found := self._changed_program(index, placement, edits)):
                 return placement

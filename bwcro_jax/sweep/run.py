@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from bwcro_jax import __version__
-from bwcro_jax.compiler.tiles import Device, Engine
+from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.compiler.trust import is_trusted
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.engine.batch.devices import choose_devices, is_worth_a_gpu
@@ -30,7 +30,7 @@ from bwcro_jax.engine.batch.runner import Progress
 from bwcro_jax.engine.trial.setting import Keep, Pairing
 from bwcro_jax.spec.components import EnvLike, LabelsLike, PolicyLike
 from bwcro_jax.spec.identity import describe_spec
-from bwcro_jax.spec.keys import Spec, make_spec, read_spec_file
+from bwcro_jax.spec.keys import Spec, SpecLike, make_spec, spec_table
 from bwcro_jax.sweep.executors import Executor, LocalExecutor, connect
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.growth import fingerprints_of, grow_manifest
@@ -39,11 +39,11 @@ from bwcro_jax.sweep.store.assembly import ResultBuilder, Shard
 from bwcro_jax.sweep.store.formats import Manifest, Stage
 from bwcro_jax.sweep.tasks import unfinished_tasks
 
-_Workers = Annotated[int, Interval(ge=1, le=4096)] | None
+Workers = Annotated[int, Interval(ge=1, le=4096)] | None
 
 
 def run(
-    spec: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    spec: SpecLike | None = None,
     /,
     *,
     env: EnvLike | Sequence[EnvLike] | Mapping[str, EnvLike] | None = None,
@@ -84,11 +84,8 @@ def run(
     """
     arguments = locals()  # those that are fields of `Spec` are its keys
     keys = {key: arguments[key] for key in Spec.__annotations__ if arguments.get(key) is not None}
-    if spec is None or isinstance(spec, Mapping):
-        checked = make_spec({**(spec or {}), **keys}, Path())
-    else:
-        checked = make_spec({**read_spec_file(spec), **keys}, Path(spec).parent)
-    workers = checked_scalar("workers", workers, _Workers)
+    checked = make_spec(*spec_table(spec, keys))
+    workers = checked_scalar("workers", workers, Workers)
     described = describe_spec(checked)  # before a user's code runs, and fills its caches
     grid = Grid(checked)
     versions = {"bwcro_jax": __version__, "jax": jax.__version__, "numpy": np.__version__}
@@ -105,10 +102,10 @@ def run(
         if results is None:
             builder = store.resume() if store else ResultBuilder(grid.layout)
             if executor is None:
-                local = LocalExecutor(workers, _local_devices(grid, builder))
+                local = local_executor(grid, workers, began_on=next(iter(builder.devices), ""))
                 executor = stack.enter_context(contextlib.closing(local))
-            report = stack.enter_context(_progress_bar(grid, builder, progress))
-            _run_unfinished(grid, builder, executor, store, report)
+            report = stack.enter_context(_reporting_steps(grid, builder, progress))
+            run_unfinished(grid, builder, executor, store, report)
             results = builder.dataset((store.manifest if store else wanted).attrs)
             if store:
                 store.save_result(results)
@@ -116,16 +113,16 @@ def run(
     return results
 
 
-def _local_devices(grid: Grid, builder: ResultBuilder) -> list[Device]:
-    spec, began_on = grid.spec, next(iter(builder.devices), "")
+def local_executor(grid: Grid, workers: int | None, began_on: str = "") -> LocalExecutor:
+    spec = grid.spec
     batches = ((len(x.cells) * spec.trials, x.horizon, x.size) for x in grid.groups)
     devices = choose_devices(spec.engine, large=is_worth_a_gpu(batches), began_on=began_on)
     for device in devices if spec.engine == "auto" else ():
         is_trusted(device)  # here, where Ctrl-C can stop a self-check
-    return devices
+    return LocalExecutor(workers, devices)
 
 
-def _run_unfinished(
+def run_unfinished(
     grid: Grid, builder: ResultBuilder, executor: Executor, store: Store | None, report: Progress
 ) -> None:
     """Run the trials that `builder` lacks, with two tasks in flight for each slot."""
@@ -143,17 +140,20 @@ def _run_unfinished(
             builder.add(shard)
 
 
+def progress_bar(total: int, shown: bool, **style: Any) -> "tqdm[Any]":
+    # A log file gets a line now and then; a terminal or a notebook gets a moving bar.
+    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 15
+    return tqdm(total=total, disable=not shown, mininterval=interval, leave=False, delay=1, **style)
+
+
 @contextlib.contextmanager
-def _progress_bar(grid: Grid, builder: ResultBuilder, shown: bool) -> Iterator[Progress]:
+def _reporting_steps(grid: Grid, builder: ResultBuilder, shown: bool) -> Iterator[Progress]:
     total = done = 0
     for group in grid.groups:
         total += len(group.cells) * grid.spec.trials * group.horizon
         done += int(builder.finished[group.block][group.cells].sum()) * group.horizon
-    # A log file gets a line now and then; a terminal or a notebook gets a moving bar.
-    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 15
-    style: dict[str, Any] = {"unit": " steps", "unit_scale": True, "leave": False, "delay": 1}
     lock = threading.Lock()
-    with tqdm(total=total, initial=done, disable=not shown, mininterval=interval, **style) as bar:
+    with progress_bar(total, shown, initial=done, unit=" steps", unit_scale=True) as bar:
 
         def report(steps: int) -> None:
             with lock:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bwcro_jax.compiler.tiles import Device, warn_of_slow_engine
 from bwcro_jax.engine.batch.curves import Curves, cumulative_values
-from bwcro_jax.engine.batch.job import Job, stack_cells
+from bwcro_jax.engine.batch.job import Job
 from bwcro_jax.engine.batch.program import obstacle_to_native
 from bwcro_jax.engine.batch.runner import Arrays, Progress, Totals, simulate
 from bwcro_jax.engine.batch.sizing import fewest_lanes
@@ -56,6 +56,8 @@ class Task:
         )
         known |= cumulative_values(known, self.job.costs[:, None])
         known |= {"ended_on_best": known["last_gap"] == 0, "final_arm": known["last_action"]}
+        if "last_label" in known:
+            known["stopped"] = known["last_label"] < known.get("steps", self.job.setting.horizon)
         values: Arrays = {
             x: known[x].astype(VARIABLES[x].dtype, copy=False) for x in self.block.variables
         }
@@ -126,13 +128,11 @@ def _tasks_of(
         parts = -(-len(cells) // most_cells)
         for part in (cells[first::parts] for first in range(parts)):
             with naming(own.title):
-                settings = [grid.prepared_setting(group.block, cell, group.config) for cell in part]
-                setting, count = stack_cells(settings, spec.precision), lanes // len(part)
+                (setting, costs), count = grid.batch(group, part), lanes // len(part)
                 obstacle = obstacle_to_native(setting, spec.precision, spec.engine, scope)
             if obstacle and own.policy not in warned:
                 warned.add(own.policy)
                 warn_of_slow_engine(f"policies.{own.policy}", obstacle)
-            costs = np.array([cell.cost for cell in settings], np.float64)
             options = np.unique(steps), spec.precision, group.size, spec.engine, scope
             for first in range(0, len(trials), count):
                 job = Job(setting, costs, spec.seed, trials[first : first + count], *options)

@@ -9,7 +9,7 @@ import pytest
 
 import bwcro_jax as bw
 from benchmarks.registers import assembled, find_ptxas
-from bwcro_jax.engine.batch.job import stack_cells
+from bwcro_jax.engine.batch.job import as_batch
 from bwcro_jax.engine.batch.program import obstacle_to_native
 from bwcro_jax.spec.cell import single_cell
 from tests.engine.near_ties import KEEP, differing_trials
@@ -50,7 +50,7 @@ def test_the_compiler_has_a_rule_for_all_that_it_does_in_float64(case):
     options = (with_labels(case, labels) for labels in (*quick, "sources", "plain"))
     policy, env, labels = next(filter(None, options))
     cell = single_cell(policy, env=env, labels=labels, precision="float64", keep=KEEP, **KEYS)
-    stacked = stack_cells([cell.setting], "float64")
+    stacked = as_batch(cell.setting, "float64")
     assert obstacle_to_native(stacked, "float64", "auto", cell.scope) is None
 
 

@@ -5,7 +5,9 @@ that a trial has committed to.
 """
 
 import enum
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -34,16 +36,20 @@ Quantities = dict[str, Array]
 BLOCK = 32
 
 
-def _review_steps() -> Iterator[int]:
-    step = BLOCK
-    while step < 2 * MAX_HORIZON:
-        yield step
-        step += max(min(step, 4 * BLOCK), step // 4 // BLOCK * BLOCK)
+@functools.cache
+def review_steps(reopenings: tuple[int, ...]) -> np.ndarray:
+    """The steps after which a trial may begin or end a skip.
 
-
-# The steps after which a trial may begin or end a skip. They depend on t alone, so that its sums
-# are rounded alike in every batch.
-REVIEW_STEPS = np.fromiter(_review_steps(), np.int32)
+    They depend on t alone, so that its sums are rounded alike in every batch. After a policy
+    reopens its choice most trials soon commit again, so there they start close together.
+    """
+    steps = [BLOCK]
+    while (step := steps[-1]) < MAX_HORIZON:
+        steps.append(step + max(min(step, 4 * BLOCK), step // 4 // BLOCK * BLOCK))
+    waits = [0, *(BLOCK * 4**power for power in range(6))]
+    for step, following in itertools.pairwise([*reopenings, MAX_HORIZON]):
+        steps += [step // BLOCK * BLOCK + wait for wait in waits if step + wait < following]
+    return np.unique(np.array(steps, np.int32))
 
 
 class Accumulators(NamedTuple):
@@ -51,7 +57,8 @@ class Accumulators(NamedTuple):
 
     A float total is `sums + residuals + recent`: float32 alone stalls after 2²⁴ equal steps. The
     floats are `gap`, `mean` and, under `[labels]`, `fee`. `counts` has `labels` and whatever else
-    is asked for. `last` has the last step's `action` and `gap`.
+    is asked for. `last` has the last step's `action` and `gap`. If they are kept, the floats have
+    each arm's `fixed_gap` too, and `last` the step of the last `label`.
     """
 
     sums: Quantities
@@ -71,10 +78,13 @@ class Accumulators(NamedTuple):
         if "confusion" in keep and problem.payoffs is not None:
             shapes["confusion"] = problem.payoffs.shape
         zeros = {name: jnp.zeros(()) for name in ("gap", "mean", *["fee"] * (labels is not None))}
+        zeros |= {"fixed_gap": jnp.zeros(problem.arms)} if "hindsight" in keep else {}
         counts = {name: jnp.zeros(shape, jnp.int32) for name, shape in shapes.items()}
-        return cls(zeros, zeros, zeros, counts, {"action": jnp.int32(0), "gap": jnp.zeros(())})
+        last = {"action": jnp.int32(0), "gap": jnp.zeros(())}
+        last |= {"label": jnp.int32(0)} if "stopping" in keep else {}
+        return cls(zeros, zeros, zeros, counts, last)
 
-    def add(self, setting: Setting, step: Outcome) -> "Accumulators":
+    def add(self, setting: Setting, step: Outcome, t: Array) -> "Accumulators":
         arm, paid = step.action.astype(jnp.uint32), (step.source != 0).astype(jnp.int32)
         counts = self.counts | {"labels": self.counts["labels"] + paid}
         if "labels_by_source" in counts:
@@ -86,11 +96,11 @@ class Accumulators(NamedTuple):
         if "confusion" in counts:
             truth = setting.problem.class_of(step.means).astype(jnp.uint32)
             counts["confusion"] = counts["confusion"].at[truth, arm].add(1)
-        return self._replace(
-            recent={name: total + getattr(step, name) for name, total in self.recent.items()},
-            counts=counts,
-            last={"action": step.action, "gap": step.gap},
-        )
+        last = {"action": step.action, "gap": step.gap}
+        if "label" in self.last:
+            last["label"] = jnp.where(step.source != 0, t, self.last["label"])
+        recent = {name: total + getattr(step, name) for name, total in self.recent.items()}
+        return self._replace(recent=recent, counts=counts, last=last)
 
     def compensated(self) -> "Accumulators":
         """Move `recent` into the sums, by Knuth's two-sum."""
@@ -100,13 +110,13 @@ class Accumulators(NamedTuple):
             sums[name] = total + addend
             absorbed = sums[name] - total
             residuals[name] = (total - (sums[name] - absorbed)) + (addend - absorbed)
-        zeros = dict.fromkeys(sums, jnp.zeros(()))
+        zeros = jax.tree.map(jnp.zeros_like, sums)
         return self._replace(sums=sums, residuals=residuals, recent=zeros)
 
     @property
     def settled(self) -> Quantities:
         """The totals that have curves, at the end of a block."""
-        return self.sums | {"labels": self.counts["labels"]}
+        return with_best_fixed_arm(self.sums) | {"labels": self.counts["labels"]}
 
     @property
     def totals(self) -> Quantities:
@@ -114,7 +124,12 @@ class Accumulators(NamedTuple):
         floats = {
             name: self.sums[name] + (self.residuals[name] + self.recent[name]) for name in self.sums
         }
-        return floats | {"labels": self.counts["labels"]}
+        return with_best_fixed_arm(floats) | {"labels": self.counts["labels"]}
+
+
+def with_best_fixed_arm(totals: Mapping[str, Any], axis: int = 0) -> dict[str, Any]:
+    """With the least `fixed_gap` of any arm. A skip adds nothing to that: its means are fixed."""
+    return {name: x.min(axis) if name == "fixed_gap" else x for name, x in totals.items()}
 
 
 class Commitment(NamedTuple):
@@ -255,10 +270,10 @@ def _run_until(
         drawn = noise[(before & (BLOCK - 1)).astype(jnp.uint32)]
         trial, outcome = play_round(setting, carry.trial, before + 1, drawn)
         if carry.steps is None:
-            return _Stepping(trial, carry.accumulators.add(setting, outcome), None)
+            return _Stepping(trial, carry.accumulators.add(setting, outcome, before + 1), None)
         accumulators = lax.cond(
             outcome.counted,
-            lambda: carry.accumulators.add(setting, outcome),
+            lambda: carry.accumulators.add(setting, outcome, before + 1),
             lambda: carry.accumulators,
         )
         return _Stepping(trial, accumulators, before + outcome.counted.astype(jnp.int32))
@@ -312,13 +327,14 @@ def _begin_skip(
     setting: Setting, accumulators: Accumulators, committed: Commitment, done: Array
 ) -> tuple[Accumulators, Skip]:
     """If `done` is a review step, skip to the last one that the commitment covers, or to T."""
-    covered = jnp.max(jnp.where(committed.until >= REVIEW_STEPS, REVIEW_STEPS, 0))
+    reviews = review_steps(tuple(setting.policy.reopenings))
+    covered = jnp.max(jnp.where(committed.until >= reviews, reviews, 0))
     until = jnp.where(committed.until >= setting.horizon, setting.horizon, covered)
-    skips = jnp.any(done == REVIEW_STEPS) & (until > done)
+    skips = jnp.any(done == reviews) & (until > done)
     begun = Skip(done, until, {"gap": committed.gap, "mean": committed.mean})
     skip, last = jax.tree.map(
         lambda new, old: jnp.where(skips, new, old),
-        (begun, {"action": committed.action, "gap": committed.gap}),
+        (begun, accumulators.last | {"action": committed.action, "gap": committed.gap}),
         (Skip.none(), accumulators.last),
     )
     counts = dict(accumulators.counts)

@@ -22,7 +22,6 @@ from bwcro_jax.engine.scope import BUILT_IN
 from bwcro_jax.moments import join_subtrees, merge_moments, subtree_edges
 
 _LEVELS = 8  # a subtree has up to 2⁸ trials, so 100 points send the host 25 bytes for each
-_CURVES = ("regret", "action_regret", "labels", "reward")
 _MAX_LANES = 2**18  # whose moments the host holds at once, unless a single point needs more
 
 
@@ -31,7 +30,14 @@ def cumulative_values(totals: Mapping[str, Any], cost: Any) -> dict[str, Any]:
     gap, labels = totals["gap"], totals["labels"]
     spent = totals.get("fee", labels) * cost
     regrets = {"regret": gap + spent, "action_regret": gap}
+    if "fixed_gap" in totals:
+        regrets["hindsight_regret"] = gap + spent - totals["fixed_gap"]
     return regrets | {"labels": labels, "reward": totals["mean"] - spent, "spent": spent}
+
+
+def _curve_names(points: CurveValues) -> list[str]:
+    hindsight = ["hindsight_regret"] if "fixed_gap" in points.totals else []
+    return ["regret", "action_regret", "labels", "reward", *hindsight, *points.metrics]
 
 
 class _Tiles(NamedTuple):
@@ -64,8 +70,8 @@ def _values(tiles: _Tiles, point: _Point, step: Array, lane: Array) -> list[Arra
         is_skipped = (skip.since < step) & (step <= skip.until)
         stopped = skip.added_to(jax.tree.map(jnp.float64, read(tiles.stopped)), step)
         totals = {name: jnp.where(is_skipped, stopped[name], totals[name]) for name in totals}
-    values = cumulative_values(totals, point.cost)
-    return [*(values[name] for name in _CURVES), *metrics.values()]
+    values = cumulative_values(totals, point.cost) | metrics
+    return [values[name] for name in _curve_names(tiles.points)]
 
 
 # Each curve's S and M2. As scalars they stay in registers, which an array would not.
@@ -100,7 +106,7 @@ def _subtree_moments(tiles: _Tiles, steps: Array, largest: Array, point: _Point)
         )
         return jax.tree.map(lambda x, new: x.at[level].set(new), unpaired, moments), found
 
-    curves, by_level = len(_CURVES) + len(tiles.points.metrics), jnp.zeros(_LEVELS + 1)
+    curves, by_level = len(_curve_names(tiles.points)), jnp.zeros(_LEVELS + 1)
     first = [(by_level, by_level)] * curves, jnp.zeros((2, curves))
     return lax.fori_loop(jnp.uint32(0), largest, add_trial, first)[1]
 
@@ -138,7 +144,7 @@ class CurveReducer:
     def add(self, window: range, carry: Carry) -> None:
         """Given the curve points that the last chunk passed."""
         skipped = (carry.skip, carry.accumulators.settled) if self._can_skip else (None, None)
-        tiles, self._names = _Tiles(carry.points, *skipped), [*_CURVES, *carry.points.metrics]
+        tiles, self._names = _Tiles(carry.points, *skipped), _curve_names(carry.points)
         steps = np.zeros(BLOCK, np.int32)
         steps[: len(window)] = self._job.curve_points[window.start : window.stop]
         for first in range(0, len(window), self._most_points):

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal
 
 import jax
@@ -49,7 +49,7 @@ class Job:
 
     `curve_points` are the steps at which curves are recorded. Every scalar of `setting` but the
     horizon is `PerLane`, with one value per cell, so a grid runs the same program as a single cell.
-    `costs` has each cell's cost in float64.
+    So are the arrays of an axis. `costs` has each cell's cost in float64.
     """
 
     setting: Setting
@@ -78,7 +78,7 @@ class Job:
     @property
     def setting_of_lanes(self) -> Setting:
         return jax.tree.map(
-            lambda x: PerLane(x.array.repeat(len(self.trials))) if isinstance(x, PerLane) else x,
+            lambda x: PerLane(x.array.repeat(len(self.trials), 0)) if isinstance(x, PerLane) else x,
             self.setting,
         )
 
@@ -93,14 +93,14 @@ def aligned(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def stack_cells(cells: Sequence[Setting], precision: Precision) -> Setting:
-    """Join settings that differ only in scalars other than the horizon."""
+def as_batch(setting: Setting, precision: Precision, cells: int = 1) -> Setting:
+    """A job's setting, from one in which whatever differs between its cells is `PerLane`."""
 
-    def stack(*leaves: ArrayLike) -> np.ndarray | PerLane:
-        first = cast(leaves[0], precision)
-        return aligned(first) if first.ndim else PerLane(np.array(leaves, first.dtype))
+    def for_cells(leaf: ArrayLike | PerLane) -> np.ndarray | PerLane:
+        if isinstance(leaf, PerLane):
+            return PerLane(leaf.array.astype(cast(leaf.array[0], precision).dtype))
+        array = cast(leaf, precision)
+        return aligned(array) if array.ndim else PerLane(np.full(cells, array))
 
-    stacked: Setting = jax.tree.map(
-        stack, *(cell._replace(cost=float(cell.cost)) for cell in cells)
-    )
-    return stacked._replace(horizon=np.array(cells[0].horizon, np.int32))
+    batch: Setting = jax.tree.map(for_cells, setting)
+    return batch._replace(horizon=np.array(setting.horizon, np.int32))

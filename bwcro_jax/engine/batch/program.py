@@ -105,7 +105,7 @@ class Programs:
 
 
 def programs_for(setting: Setting, scope: Scope) -> Programs:
-    """For a setting from `stack_cells`. Call it, and what it returns, under `numerics`."""
+    """For a setting from `as_batch`. Call it, and what it returns, under `numerics`."""
     return scope.once(signature(setting), lambda: Programs(scope, setting))
 
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from bwcro_jax.compiler.tiles import Engine, warn_of_slow_engine
 from bwcro_jax.engine.batch.devices import choose_devices
-from bwcro_jax.engine.batch.job import Precision, numerics, stack_cells
+from bwcro_jax.engine.batch.job import Precision, as_batch, numerics
 from bwcro_jax.engine.batch.kernels import PerLane, per_lane, traced_once
 from bwcro_jax.engine.batch.program import obstacle_to_native, programs_for
 from bwcro_jax.engine.batch.sizing import Size
@@ -55,7 +55,7 @@ def record(
     scope: Scope,
 ) -> Recording:
     """The steps are on the first axis. An environment that is exhausted gives fewer than T."""
-    stacked, device, blocks = stack_cells([setting], precision), choose_devices(engine)[0], []
+    stacked, device, blocks = as_batch(setting, precision), choose_devices(engine)[0], []
     if obstacle := obstacle_to_native(stacked, precision, engine, scope):
         warn_of_slow_engine("the policy", obstacle)
     with numerics(precision):

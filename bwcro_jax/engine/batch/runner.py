@@ -18,7 +18,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from bwcro_jax.compiler.tiles import Device, from_tiles
-from bwcro_jax.engine.batch.chunks import BLOCK, REVIEW_STEPS, Carry, Fault, chunk_plan
+from bwcro_jax.engine.batch.chunks import (
+    BLOCK,
+    Carry,
+    Fault,
+    chunk_plan,
+    review_steps,
+    with_best_fixed_arm,
+)
 from bwcro_jax.engine.batch.curves import CurveReducer, Curves
 from bwcro_jax.engine.batch.job import Job, numerics
 from bwcro_jax.engine.batch.kernels import compile_for
@@ -135,7 +142,8 @@ class _Run:
         return until, window
 
     def finish(self, progress: Progress) -> Totals:
-        horizon, done, reviews = int(self.job.setting.horizon), 0, REVIEW_STEPS.tolist()
+        horizon, done = int(self.job.setting.horizon), 0
+        reviews = review_steps(tuple(self.job.setting.policy.reopenings)).tolist()
         while done < horizon:
             if self.active:
                 review = reviews[bisect.bisect(reviews, done)] if self.can_skip else horizon
@@ -157,6 +165,7 @@ class _Run:
         carry = self.carry
         sums, residuals, _, counts, last = self._to_host(carry.accumulators._replace(recent={}))
         totals = {name: sums[name].astype(np.float64) + residuals[name] for name in sums}
+        totals = with_best_fixed_arm(totals, axis=1)
         if self.can_skip:
             skip = self._to_host(carry.skip)
             totals = skip.added_to(totals, skip.until)

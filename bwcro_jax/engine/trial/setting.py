@@ -17,7 +17,7 @@ from bwcro_jax.core.labels import ResolvedSource
 from bwcro_jax.core.policy import defining_class, is_built_in
 
 Pairing = Literal["step", "arm"]
-Keep = Literal["arm_counts", "confusion", "metric_curves", "trial_curves"]
+Keep = Literal["arm_counts", "confusion", "hindsight", "metric_curves", "stopping", "trial_curves"]
 
 _SHORTEST_QUEUE = 16
 

@@ -64,6 +64,11 @@ class Outcome(NamedTuple):
     contexts: Array
     receipt: Receipt | None
 
+    @property
+    def fixed_gap(self) -> Array:
+        """`[arms]`, each one's distance from the best."""
+        return jnp.max(self.means, axis=-1, keepdims=True) - self.means
+
 
 class _Payment(NamedTuple):
     source: Array

@@ -1,6 +1,6 @@
 """The bases of policies that hold another policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import jax
@@ -44,6 +44,10 @@ class Wrapper(Policy[State], Generic[State, Inner]):
 
     def commitment_ends(self, obs: Obs) -> Array:
         return jnp.minimum(self.base.commitment_ends(self.told(obs)), obs.horizon)
+
+    @property
+    def reopenings(self) -> Sequence[int]:
+        return self.base.reopenings
 
     def regret_constant(self, obs: Obs, printed: bool) -> Array:
         return self.base.regret_constant(obs, printed)

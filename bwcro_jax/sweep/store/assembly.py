@@ -205,20 +205,22 @@ class ResultBuilder:
         with_curves = set(self._trees).union(*(block.curve_variables for block in blocks))
         for name in _sort_variables(with_curves):
             variables |= self._curves(name)
-        steps = np.array([layout.steps(horizon) for horizon in layout.horizons])
-        by_horizon = "horizon" in layout.axes
+        by, horizons = layout.horizons
+        steps = np.array([layout.steps(horizon) for horizon in horizons])
         coords: dict[str, object] = {
             "policy": np.array(layout.policies, object),
             **layout.axes,
             **layout.fixed,
+            **{name: tuple(pair) for name, pair in layout.along.items()},
             "trial": np.arange(layout.trials),
-            "step": (("horizon", "point"), steps) if by_horizon else ("point", steps[0]),
+            "step": ((by, "point"), steps) if by else ("point", steps[0]),
         }
         if layout.arm_names:
             coords["arm_name"] = self._arm_names(sizes["arm"])
-        progress = {"engine": json.dumps(self._engines), "finished": self.finished_fraction}
+        facts = {"engine": json.dumps(self._engines), "finished": self.finished_fraction}
+        facts["axes"] = json.dumps({name: layout.dims_of(name) for name in layout.policies})
         if self.devices:
-            progress["device"] = " and ".join(sorted(self.devices))
-        results = xr.Dataset(variables, coords, attrs | progress)
+            facts["device"] = " and ".join(sorted(self.devices))
+        results = xr.Dataset(variables, coords, attrs | facts)
         named = {self._extra_dim(dim): names for dim, names in layout.coords.items()}
         return results.assign_coords({dim: named[dim] for dim in named if dim in results.dims})

@@ -90,7 +90,8 @@ def _update_manifest(folder: Path, wanted: Manifest, grow: Grow, overwrite: bool
         same_spec = json.dumps(stored.last.spec) == json.dumps(wanted.last.spec)
         if same_spec and stored.fingerprints == wanted.fingerprints:
             return stored
-        same_cells = stored.last.layout.has_same_cells(wanted.last.layout)
+        in_order = all(placed.keeps_order for placed in manifest.stages[-2].placements or ())
+        same_cells = in_order and stored.last.layout.has_same_cells(wanted.last.layout)
         if same_cells and Store(folder, stored).complete_result() is not None:
             return stored
     elif (folder / RESULT).exists() or _shard_paths(folder):

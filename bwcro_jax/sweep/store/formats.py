@@ -85,7 +85,11 @@ class Manifest:
         return {"format_version": self.format_version} | {k: json.dumps(texts[k]) for k in texts}
 
     def write(self, path: Path) -> None:
-        write_atomically(path, json.dumps(dataclasses.asdict(self), indent=1).encode())
+        content = dataclasses.asdict(self)
+        for layout in (stage["layout"] for stage in content["stages"]):
+            if not layout["along"]:  # which earlier readers of format 2 would refuse
+                del layout["along"]
+        write_atomically(path, json.dumps(content, indent=1).encode())
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import psutil
@@ -21,7 +21,10 @@ class Variable(NamedTuple):
 VARIABLES = {
     "regret": Variable(np.float64, "regret, label costs included"),
     "action_regret": Variable(np.float64, "regret from wrong actions"),
+    "hindsight_regret": Variable(np.float64, "regret against the best fixed arm"),
     "labels": Variable(np.int64, "labels bought"),
+    "last_label": Variable(np.int64, "the step of the last label"),
+    "stopped": Variable(np.bool_, "whether labelling had stopped by the last step"),
     "reward": Variable(np.float64, "reward net of label costs"),
     "ended_on_best": Variable(np.bool_, "whether the last action was a best arm"),
     "steps": Variable(np.int64, "steps that the log allowed"),
@@ -68,6 +71,10 @@ class Placement:
     block: int
     positions: dict[str, list[int]]
 
+    @property
+    def keeps_order(self) -> bool:
+        return all(places == sorted(places) for places in self.positions.values())
+
     def map_cells(self, cells: np.ndarray, layout: "ResultLayout") -> np.ndarray:
         """The new indices of some old cells. `positions` is in the order of the old axes."""
         if not self.positions:
@@ -85,6 +92,7 @@ class ResultLayout:
     Blocks are ordered by policy, then environment. If environments are named, `env` is the first
     of `axes`. `fixed` holds the horizon and the cost, unless they are axes. `coords` labels the
     dimensions that only some variables have, such as `source`. `arm_names` is by environment.
+    `along` has the dimension and the values of each scalar key that moves together with others.
     """
 
     blocks: list[Block]
@@ -95,6 +103,7 @@ class ResultLayout:
     curve_spacing: str
     coords: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     arm_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    along: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def policies(self) -> list[str]:
@@ -104,6 +113,12 @@ class ResultLayout:
     def dims(self) -> tuple[str, ...]:
         return ("policy", *self.axes)
 
+    def dims_of(self, policy: str) -> list[str]:
+        """The dimensions that a policy runs over. Its results are repeated along the others."""
+        blocks = [block for block in self.blocks if block.policy == policy]
+        own = {name for block in blocks for name in [*block.axes, *["env"] * bool(block.env)]}
+        return [name for name in self.axes if name in own]
+
     def has_same_cells(self, other: "ResultLayout") -> bool:
         def key(layout: ResultLayout) -> object:
             blocks = [(block.policy, block.axes) for block in layout.blocks]
@@ -112,12 +127,15 @@ class ResultLayout:
         return key(self) == key(other)
 
     @property
-    def horizons(self) -> list[int]:
-        return [int(value) for value in self.axes.get("horizon") or [self.fixed["horizon"]]]
+    def horizons(self) -> tuple[str | None, list[int]]:
+        """The dimension along which the horizon varies, if any, and its values."""
+        if "horizon" in self.fixed:
+            return None, [int(self.fixed["horizon"])]
+        return self.along.get("horizon") or ("horizon", cast(list[int], self.axes["horizon"]))
 
     @property
     def points(self) -> int:
-        return min(self.curve_points, max(self.horizons))
+        return min(self.curve_points, max(self.horizons[1]))
 
     def shape(self, block: Block) -> tuple[int, ...]:
         return tuple(len(self.axes[name]) for name in block.axes)
