@@ -1,8 +1,7 @@
 """The paper's empirical claims, each with the rule that tests it, in the order of the report."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -15,21 +14,17 @@ SAME = 0.1  # "comparable", "as well as", "invariant"
 MUCH = 0.25  # "substantially", "much more"
 LARGE_GAP = 0.5
 
-Rule = Callable[[Reading], list[Finding]]
+Rule = Callable[[Reading], Iterator[Finding]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Claim:
-    """A statement in the paper, which holds if every one of its rule's checks passes."""
+class Claim(NamedTuple):
+    """A statement in the paper, which holds if every check that its rule yields passes."""
 
+    name: str
     section: str
     experiment: str
     text: str
     rule: Rule
-
-    @property
-    def name(self) -> str:
-        return self.rule.__name__
 
 
 CLAIMS: list[Claim] = []
@@ -39,10 +34,16 @@ def claim(section: str, experiment: str, text: str) -> Callable[[Rule], Rule]:
     """Add a rule to `CLAIMS`. Its name appears in `claims.csv`."""
 
     def register(rule: Rule) -> Rule:
-        CLAIMS.append(Claim(section, experiment, text, rule))
+        CLAIMS.append(Claim(rule.__name__, section, experiment, text, rule))
         return rule
 
     return register
+
+
+def _compare(run: Reading, policy: str, rival: str, **limits: Any) -> Finding:
+    """Check a policy's regret as a multiple of a rival's."""
+    estimate = ratio(run.regret(policy), run.regret(rival))
+    return check(f"regret, {policy} ÷ {rival}", estimate, **limits)
 
 
 # §5.1 and A.1.4: Fixed-N, WiW and DMR against MCCH on two arms.
@@ -58,107 +59,101 @@ def _nearest(values: xr.DataArray, gap: xr.DataArray) -> xr.DataArray:
 
 
 @claim("§5.1", "figure1", "Fixed-N's regret varies little from trial to trial.")
-def fixed_n_is_steady(run: Reading) -> list[Finding]:
+def fixed_n_is_steady(run: Reading) -> Iterator[Finding]:
     regret = run.regret("Fixed-N")
     squared = mean((regret / regret.mean("trial") - 1) ** 2)
-    return [check("its standard deviation ÷ its mean", squared.clip(min=0) ** 0.5, below=SAME)]
+    yield check("its standard deviation ÷ its mean", squared.clip(min=0) ** 0.5, below=SAME)
 
 
 @claim("§5.1", "figure1", "Fixed-N's regret does not depend on Δ.")
-def fixed_n_ignores_the_gap(run: Reading) -> list[Finding]:
+def fixed_n_ignores_the_gap(run: Reading) -> Iterator[Finding]:
     regret = run.regret("Fixed-N")
     estimate = ratio(regret, regret.mean("gap"))
-    return [check("its regret ÷ its average over Δ", estimate, above=1 - SAME, below=1 + SAME)]
+    yield check("its regret ÷ its average over Δ", estimate, above=1 - SAME, below=1 + SAME)
 
 
 @claim("§5.1", "figure1", "The hardest gap for WiW is near (c/T)^(1/3).")
-def predicted_gap_is_hardest(run: Reading) -> list[Finding]:
+def predicted_gap_is_hardest(run: Reading) -> Iterator[Finding]:
     regret = run.regret("WiW")
     worst = regret.isel(gap=regret.mean("trial").argmax("gap")).drop_vars("gap")
     estimate = ratio(_nearest(regret, _predicted_gap(run)), worst)
-    return [check("its regret at the nearest Δ ÷ its largest", estimate, above=1 - SAME)]
+    yield check("its regret at the nearest Δ ÷ its largest", estimate, above=1 - SAME)
 
 
 @claim("§5.1", "figure1", "DMR is never worse than WiW.")
-def dmr_matches_wiw(run: Reading) -> list[Finding]:
-    return [check("regret, DMR ÷ WiW", ratio(run.regret("DMR"), run.regret("WiW")), below=1 + SAME)]
+def dmr_matches_wiw(run: Reading) -> Iterator[Finding]:
+    yield _compare(run, "DMR", "WiW", below=1 + SAME)
 
 
 @claim("§5.1", "figure1", "DMR is much better than WiW at small Δ.")
-def dmr_beats_wiw_at_small_gaps(run: Reading) -> list[Finding]:
+def dmr_beats_wiw_at_small_gaps(run: Reading) -> Iterator[Finding]:
     estimate = ratio(run.regret("DMR"), run.regret("WiW"))
     small = run.results["gap"] <= _predicted_gap(run)
-    return [check("regret at small Δ, DMR ÷ WiW", estimate, below=1 - MUCH, where=small)]
+    yield check("regret at small Δ, DMR ÷ WiW", estimate, below=1 - MUCH, where=small)
 
 
 @claim("§5.1", "figure1", "DMR and MCCH each win somewhere.")
-def neither_dominates(run: Reading) -> list[Finding]:
+def neither_dominates(run: Reading) -> Iterator[Finding]:
     estimate = ratio(run.regret("MCCH"), run.regret("DMR"))
-    return [
-        check("regret, MCCH ÷ DMR", estimate, above=1, cells="some"),
-        check("the same", estimate, below=1, cells="some"),
-    ]
+    yield check("regret, MCCH ÷ DMR", estimate, above=1, cells="some")
+    yield check("the same", estimate, below=1, cells="some")
 
 
 @claim("§5.1", "figure1", "DMR and WiW beat MCCH when Δ and T are large.")
-def mcch_loses_long_runs(run: Reading) -> list[Finding]:
+def mcch_loses_long_runs(run: Reading) -> Iterator[Finding]:
     def pooled(policy: str) -> xr.DataArray:
         regret = at_end(run.regret(policy), "horizon", "most")
         return regret.where(regret["gap"] >= LARGE_GAP).mean("gap")
 
-    measure = "regret over large Δ at the longest T, MCCH ÷ "
-    return [
-        check(measure + policy, ratio(pooled("MCCH"), pooled(policy)), above=1)
-        for policy in ("DMR", "WiW")
-    ]
+    for policy in ("DMR", "WiW"):
+        measure = f"regret over large Δ at the longest T, MCCH ÷ {policy}"
+        yield check(measure, ratio(pooled("MCCH"), pooled(policy)), above=1)
 
 
 @claim("§5.1", "figure2", "MCCH commits sooner than DMR.")
-def mcch_commits_sooner(run: Reading) -> list[Finding]:
-    return [check("labels, MCCH ÷ DMR", ratio(run.labels("MCCH"), run.labels("DMR")), below=1)]
+def mcch_commits_sooner(run: Reading) -> Iterator[Finding]:
+    yield check("labels, MCCH ÷ DMR", ratio(run.labels("MCCH"), run.labels("DMR")), below=1)
 
 
 @claim("§5.1", "figure2", "MCCH commits to the worse arm much more often than DMR.")
-def mcch_errs_more(run: Reading) -> list[Finding]:
+def mcch_errs_more(run: Reading) -> Iterator[Finding]:
     dmr, mcch = (1 - run.of(policy)["ended_on_best"].mean("gap") for policy in ("DMR", "MCCH"))
-    return [check("wrong commitments over all Δ, DMR ÷ MCCH", ratio(dmr, mcch), below=1 - MUCH)]
+    yield check("wrong commitments over all Δ, DMR ÷ MCCH", ratio(dmr, mcch), below=1 - MUCH)
 
 
-def _check_overall(run: Reading, policy: str, rivals: list[str], **limits: Any) -> list[Finding]:
+def _overall(run: Reading, policy: str, rivals: list[str], **limits: Any) -> Iterator[Finding]:
     """Check a policy's regret as a multiple of each rival's, with both averaged over Δ."""
-    own, *others = (run.regret(name).mean("gap") for name in (policy, *rivals))
-    return [
-        check(f"regret over all Δ, {policy} ÷ {name}", ratio(own, other), **limits)
-        for name, other in zip(rivals, others, strict=True)
-    ]
+    for rival in rivals:
+        estimate = ratio(run.regret(policy).mean("gap"), run.regret(rival).mean("gap"))
+        yield check(f"regret over all Δ, {policy} ÷ {rival}", estimate, **limits)
 
 
 @claim("A.1.4", "figure12", "Fixed-N and WiW beat MCCH when c ≤ 1.")
-def mcch_loses_at_low_cost(run: Reading) -> list[Finding]:
-    return _check_overall(run, "MCCH", ["Fixed-N", "WiW"], above=1, where=run.results["cost"] <= 1)
+def mcch_loses_at_low_cost(run: Reading) -> Iterator[Finding]:
+    yield from _overall(run, "MCCH", ["Fixed-N", "WiW"], above=1, where=run.results["cost"] <= 1)
 
 
 @claim("A.1.4", "figure12", "MCCH beats Fixed-N and WiW when c > 1.")
-def mcch_wins_at_high_cost(run: Reading) -> list[Finding]:
-    return _check_overall(run, "MCCH", ["Fixed-N", "WiW"], below=1, where=run.results["cost"] > 1)
+def mcch_wins_at_high_cost(run: Reading) -> Iterator[Finding]:
+    yield from _overall(run, "MCCH", ["Fixed-N", "WiW"], below=1, where=run.results["cost"] > 1)
 
 
 @claim("A.1.4", "figure12", "A longer horizon lowers every algorithm's regret per step.")
-def longer_is_better(run: Reading) -> list[Finding]:
+def longer_is_better(run: Reading) -> Iterator[Finding]:
     policies = xr.DataArray(["Fixed-N", "WiW", "DMR", "MCCH"], dims="policy", name="policy")
     regret = xr.concat([run.regret(policy).mean("gap") for policy in policies.values], policies)
     estimate = ratio(at_end(regret, "horizon", "most"), at_end(regret, "horizon", "least"))
-    return [check("regret per step over all Δ, longest T ÷ shortest", estimate, below=1)]
+    yield check("regret per step over all Δ, longest T ÷ shortest", estimate, below=1)
 
 
 @claim("A.1.4", "figure12", "WiW gains most from a longer horizon near the hardest gap.")
-def wiw_gains_at_the_hardest_gap(run: Reading) -> list[Finding]:
+def wiw_gains_at_the_hardest_gap(run: Reading) -> Iterator[Finding]:
     regret = run.regret("WiW")
     fall = at_end(regret, "horizon", "least") - at_end(regret, "horizon", "most")
     middle = xr.DataArray(worst_case_gap(run.results["horizon"].median(), run.results["cost"]))
     estimate = mean(_nearest(fall, middle) - fall.mean("gap"))
     measure = "its fall in regret per step at the middle T's hardest Δ, less that over all Δ"
-    return [check(measure, estimate, above=0)]
+    yield check(measure, estimate, above=0)
 
 
 # §5.1 and A.1.5: WiW against its two ablations. A difference in regret is measured as a share of
@@ -173,82 +168,70 @@ def _excess(run: Reading) -> xr.Dataset:
 
 
 @claim("§5.1", "figure3", "Playing UCB until the arms separate is like always labelling.")
-def first_ablation_never_stops(run: Reading) -> list[Finding]:
-    estimate = ratio(run.regret(_UCB_ABLATION), run.regret("UCB"))
-    return [check("regret, UCB until separated ÷ UCB", estimate, above=1 - SAME, below=1 + SAME)]
+def first_ablation_never_stops(run: Reading) -> Iterator[Finding]:
+    yield _compare(run, _UCB_ABLATION, "UCB", above=1 - SAME, below=1 + SAME)
 
 
 @claim("§5.1", "figure3", "Without its early stop, WiW does as well at large Δ.")
-def early_stop_is_idle_at_large_gaps(run: Reading) -> list[Finding]:
-    return [check(_EXCESS, _excess(run), below=SAME, where=run.results["gap"] >= LARGE_GAP)]
+def early_stop_is_idle_at_large_gaps(run: Reading) -> Iterator[Finding]:
+    yield check(_EXCESS, _excess(run), below=SAME, where=run.results["gap"] >= LARGE_GAP)
 
 
 @claim("§5.1", "figure3", "Without its early stop, WiW does much worse at small Δ.")
-def early_stop_matters_at_small_gaps(run: Reading) -> list[Finding]:
+def early_stop_matters_at_small_gaps(run: Reading) -> Iterator[Finding]:
     small = run.results["gap"] <= _predicted_gap(run)
-    return [check(_EXCESS, _excess(run), above=MUCH, where=small)]
+    yield check(_EXCESS, _excess(run), above=MUCH, where=small)
 
 
 @claim("A.1.5", "figure13", "WiW beats both ablations at every cost and horizon.")
-def every_step_is_needed(run: Reading) -> list[Finding]:
-    return _check_overall(run, "WiW", [_UCB_ABLATION, _PAIR_ABLATION], below=1)
+def every_step_is_needed(run: Reading) -> Iterator[Finding]:
+    yield from _overall(run, "WiW", [_UCB_ABLATION, _PAIR_ABLATION], below=1)
 
 
 @claim("A.1.5", "figure13", "The early stop makes little difference when c < 10.")
-def early_stop_is_idle_at_low_cost(run: Reading) -> list[Finding]:
-    return [check(_EXCESS, _excess(run), below=SAME, where=run.results["cost"] < 10)]
+def early_stop_is_idle_at_low_cost(run: Reading) -> Iterator[Finding]:
+    yield check(_EXCESS, _excess(run), below=SAME, where=run.results["cost"] < 10)
 
 
 @claim("A.1.5", "figure13", "The early stop helps at small Δ whenever c ≥ 10.")
-def early_stop_matters_at_high_cost(run: Reading) -> list[Finding]:
+def early_stop_matters_at_high_cost(run: Reading) -> Iterator[Finding]:
     scope = (run.results["cost"] >= 10) & (run.results["gap"] <= _predicted_gap(run))
-    return [check(_EXCESS, _excess(run), above=0, where=scope)]
+    yield check(_EXCESS, _excess(run), above=0, where=scope)
 
 
 # §5.2 and A.1.2: synthetic linear contexts.
 
-_LINEAR_POLICIES = ("Fixed-N", "DMR")
-
-
-def _dmr_beats_fixed_n(run: Reading) -> list[Finding]:
-    estimate = ratio(run.regret("DMR"), run.regret("Fixed-N"))
-    return [check("regret, DMR ÷ Fixed-N", estimate, below=1)]
-
 
 @claim("§5.2", "figure4", "More noise makes Fixed-N and DMR buy more labels.")
-def noise_takes_labels(run: Reading) -> list[Finding]:
-    def rise(policy: str) -> Finding:
+def noise_takes_labels(run: Reading) -> Iterator[Finding]:
+    for policy in ("Fixed-N", "DMR"):
         labels = run.labels(policy)
         estimate = mean(at_end(labels, "noise_var", "most") - at_end(labels, "noise_var", "least"))
-        return check(f"{policy}'s share of steps labelled, most noise − least", estimate, above=0)
-
-    return [rise(policy) for policy in _LINEAR_POLICIES]
+        yield check(f"{policy}'s share of steps labelled, most noise − least", estimate, above=0)
 
 
 @claim("§5.2", "figure4", "DMR does not label every step, even at σ² = 10.")
-def dmr_stops_under_noise(run: Reading) -> list[Finding]:
+def dmr_stops_under_noise(run: Reading) -> Iterator[Finding]:
     estimate = mean(at_end(run.labels("DMR"), "noise_var", "most"))
-    return [check("its share of steps labelled at the most noise", estimate, below=1 - SAME)]
+    yield check("its share of steps labelled at the most noise", estimate, below=1 - SAME)
 
 
 @claim("A.1.2", "figure4", "DMR beats Fixed-N at every noise and cost.")
-def dmr_wins_at_any_noise(run: Reading) -> list[Finding]:
-    return _dmr_beats_fixed_n(run)
+def dmr_wins_at_any_noise(run: Reading) -> Iterator[Finding]:
+    yield _compare(run, "DMR", "Fixed-N", below=1)
 
 
 @claim("A.1.2", "figure7", "DMR beats Fixed-N at every dimension and noise.")
-def dmr_wins_at_any_dimension(run: Reading) -> list[Finding]:
-    return _dmr_beats_fixed_n(run)
+def dmr_wins_at_any_dimension(run: Reading) -> Iterator[Finding]:
+    yield _compare(run, "DMR", "Fixed-N", below=1)
 
 
 @claim("A.1.2", "figure7", "Fixed-N and DMR have less regret in more dimensions.")
-def dimensions_lower_regret(run: Reading) -> list[Finding]:
-    def fall(policy: str) -> Finding:
+def dimensions_lower_regret(run: Reading) -> Iterator[Finding]:
+    for policy in ("Fixed-N", "DMR"):
         regret = run.regret(policy)
         estimate = ratio(at_end(regret, "dim", "most"), at_end(regret, "dim", "least"))
-        return check(f"{policy}'s regret, largest d ÷ smallest", estimate, below=1)
-
-    return [fall(policy) for policy in _LINEAR_POLICIES]
+        yield check(f"{policy}'s regret, largest d ÷ smallest", estimate, below=1)
 
 
 # §5.3: replayed clicks. Net rewards can be negative, so a difference is measured as a share of
@@ -278,47 +261,43 @@ def _increase(run: Reading, before: xr.Dataset, after: xr.Dataset) -> xr.Dataset
 
 
 @claim("§5.3", "figure5", "DMR earns as much as the skyline, though it pays for its labels.")
-def dmr_reaches_the_skyline(run: Reading) -> list[Finding]:
+def dmr_reaches_the_skyline(run: Reading) -> Iterator[Finding]:
     estimate = ratio(run.reward("DMR"), run.reward(_SKYLINE))
-    return [check("net reward, DMR ÷ skyline", estimate, above=1 - SAME)]
+    yield check("net reward, DMR ÷ skyline", estimate, above=1 - SAME)
 
 
 @claim("§5.3", "figure5", "DMR saves much of the cost of labelling.")
-def dmr_saves_labels(run: Reading) -> list[Finding]:
-    return [check("its share of steps labelled", mean(run.labels("DMR")), below=1 - MUCH)]
+def dmr_saves_labels(run: Reading) -> Iterator[Finding]:
+    yield check("its share of steps labelled", mean(run.labels("DMR")), below=1 - MUCH)
 
 
 @claim("§5.3", "figure5", "Fixed-N improves over time.")
-def fixed_n_improves(run: Reading) -> list[Finding]:
+def fixed_n_improves(run: Reading) -> Iterator[Finding]:
     fixed = run.of("Fixed-N")
     estimate = _increase(run, _average_at(fixed, _EARLY), _average_at(fixed, 1))
-    return [check("its net reward per step, up to T − up to T/10", estimate, above=0)]
+    yield check("its net reward per step, up to T − up to T/10", estimate, above=0)
 
 
 @claim("§5.3", "figure5", "Fixed-N earns less than DMR, and buys more labels.")
-def fixed_n_overspends(run: Reading) -> list[Finding]:
-    extra = mean(run.labels("Fixed-N") - run.labels("DMR"))
+def fixed_n_overspends(run: Reading) -> Iterator[Finding]:
     lead = _reward_difference(run, "DMR", "Fixed-N")
-    return [
-        check("net reward, (DMR − Fixed-N) ÷ skyline", lead, above=0),
-        check("share of steps labelled, Fixed-N − DMR", extra, above=0),
-    ]
+    yield check("net reward, (DMR − Fixed-N) ÷ skyline", lead, above=0)
+    extra = mean(run.labels("Fixed-N") - run.labels("DMR"))
+    yield check("share of steps labelled, Fixed-N − DMR", extra, above=0)
 
 
 @claim("§5.3", "figure5", "The doubling trick harms neither Fixed-N nor DMR.")
-def doubling_is_harmless(run: Reading) -> list[Finding]:
-    def loss(policy: str) -> Finding:
+def doubling_is_harmless(run: Reading) -> Iterator[Finding]:
+    for policy in ("Fixed-N", "DMR"):
         estimate = _reward_difference(run, policy, f"{policy}, doubling")
-        return check(f"{policy}'s net reward, (plain − doubling) ÷ skyline", estimate, below=SAME)
-
-    return [loss("Fixed-N"), loss("DMR")]
+        yield check(f"{policy}'s net reward, (plain − doubling) ÷ skyline", estimate, below=SAME)
 
 
 @claim("§5.3", "figure5", "The doubling trick helps DMR early on.")
-def doubling_helps_early(run: Reading) -> list[Finding]:
+def doubling_helps_early(run: Reading) -> Iterator[Finding]:
     plain, doubled = (_average_at(run.of(name), _EARLY) for name in ("DMR", "DMR, doubling"))
     estimate = _increase(run, plain, doubled)
-    return [check("its net reward per step up to T/10, doubling − plain", estimate, above=0)]
+    yield check("its net reward per step up to T/10, doubling − plain", estimate, above=0)
 
 
 # A.1.1: horizons of up to 40 steps, against BAMCP++.
@@ -339,40 +318,35 @@ def _usual_reward(run: Reading, policy: str) -> xr.DataArray:
 
 
 @claim("A.1.1", "figure6", "MCCH earns more than BAMCP++.")
-def mcch_beats_bamcp(run: Reading) -> list[Finding]:
+def mcch_beats_bamcp(run: Reading) -> Iterator[Finding]:
     mcch, bamcp = (_usual_reward(run, policy).mean("horizon") for policy in ("MCCH", _BAMCP))
-    return [check("net reward per step over all T, MCCH ÷ BAMCP", ratio(mcch, bamcp), above=1)]
+    yield check("net reward per step over all T, MCCH ÷ BAMCP", ratio(mcch, bamcp), above=1)
 
 
 @claim("A.1.1", "figure6", "MCCH keeps up with three labels and perfect play, at every horizon.")
-def mcch_follows_three_labels(run: Reading) -> list[Finding]:
+def mcch_follows_three_labels(run: Reading) -> Iterator[Finding]:
     estimate = mean(_usual_reward(run, "MCCH") / three_label_reward(run.results))
-    return [check("its net reward ÷ (0.8T − 3c)", estimate, above=1 - SAME)]
+    yield check("its net reward ÷ (0.8T − 3c)", estimate, above=1 - SAME)
 
 
 @claim("A.1.1", "figure6", "BAMCP++ does no better than chance until about T = 15.")
-def bamcp_starts_at_chance(run: Reading) -> list[Finding]:
+def bamcp_starts_at_chance(run: Reading) -> Iterator[Finding]:
     estimate, short = mean(_usual_reward(run, _BAMCP) / CHANCE), run.results["horizon"] < 15
-    return [check("its net reward ÷ 0.5T", estimate, below=1 + SAME, where=short)]
+    yield check("its net reward ÷ 0.5T", estimate, below=1 + SAME, where=short)
 
 
 @claim("A.1.1", "figure6", "At δ = 0.5, UCB, Fixed-N, WiW and DMR earn less than chance.")
-def usual_delta_is_below_chance(run: Reading) -> list[Finding]:
+def usual_delta_is_below_chance(run: Reading) -> Iterator[Finding]:
     policies = xr.DataArray(["UCB", "Fixed-N", "WiW", "DMR"], dims="policy", name="policy")
     reward = xr.concat([_usual_reward(run, policy) for policy in policies.values], policies)
-    return [check("net reward ÷ 0.5T", mean(reward / CHANCE), below=1)]
+    yield check("net reward ÷ 0.5T", mean(reward / CHANCE), below=1)
 
 
 @claim("A.1.1", "figure6", "With a larger δ, DMR and Fixed-N match MCCH and BAMCP++.")
-def larger_delta_catches_up(run: Reading) -> list[Finding]:
+def larger_delta_catches_up(run: Reading) -> Iterator[Finding]:
     rivals = (_usual_reward(run, policy).mean("horizon") for policy in ("MCCH", _BAMCP))
     better = max(rivals, key=lambda reward: float(reward.mean()))
-    return [
-        check(
-            f"net reward per step over all T, {policy} ÷ the better of the two",
-            ratio(run.reward(policy).mean("horizon"), better),
-            above=1 - SAME,
-            cells="some",
-        )
-        for policy in ("DMR", "Fixed-N")
-    ]
+    for policy in ("DMR", "Fixed-N"):
+        measure = f"net reward per step over all T, {policy} ÷ the better of the two"
+        estimate = ratio(run.reward(policy).mean("horizon"), better)
+        yield check(measure, estimate, above=1 - SAME, cells="some")

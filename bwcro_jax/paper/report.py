@@ -38,7 +38,7 @@ Judged = list[tuple[Claim, dict[str, Verdict]]]
 
 def _verdict(claim: Claim, reading: Reading) -> Verdict:
     try:
-        findings = claim.rule(reading)
+        findings = list(claim.rule(reading))
     except PolicyNotRun:
         findings = []
     if is_generated(reading.results):
