@@ -33,17 +33,14 @@ class Reading:
             raise PolicyNotRun(policy)
         return self.results.sel(policy=policy, drop=True)
 
-    def per_step(self, variable: str, policy: str) -> xr.DataArray:
-        return trial_values(self.of(policy), variable, per_step=True)
-
     def regret(self, policy: str) -> xr.DataArray:
-        return self.per_step("regret", policy)
+        return trial_values(self.of(policy), "regret", per_step=True)
 
     def reward(self, policy: str) -> xr.DataArray:
-        return self.per_step("reward", policy)
+        return trial_values(self.of(policy), "reward", per_step=True)
 
     def labels(self, policy: str) -> xr.DataArray:
-        return self.per_step("labels", policy)
+        return trial_values(self.of(policy), "labels", per_step=True)
 
 
 def mean(values: xr.DataArray) -> xr.Dataset:

@@ -58,30 +58,27 @@ def judge(claim: Claim, results: xr.Dataset) -> dict[str, Verdict]:
 
 def write(finished: dict[str, xr.Dataset], out: Path) -> str:
     """Report on the finished experiments. Returns the count of each verdict, in words."""
-    judged = [
-        (claim, judge(claim, results))
-        for name, results in finished.items()
-        for claim in CLAIMS
-        if claim.experiment == name
-    ]
-    counts = _count_verdicts(judged, "default")
-    lines = ["## The claims", "", _HOW_TO_READ]
-    if judged:
-        printed = _count_verdicts(judged, "printed")
-        lines += ["", f"Default readings: {counts}. Printed: {printed}."]
+    judged: Judged = []
+    sections: list[str] = []
+    rows: list[dict[str, object]] = []
     for name, results in finished.items():
-        claims = [entry for entry in judged if entry[0].experiment == name]
+        claims = [(claim, judge(claim, results)) for claim in CLAIMS if claim.experiment == name]
+        judged += claims
+        rows += _csv_rows(claims, results.sizes["trial"])
         if table := _exponent_table(results) if name == "scaling" else _claim_table(claims):
             heading = f"### {EXPERIMENTS[name].title}"
-            lines += ["", heading, "", _describe_run(name, results), "", *table]
-    write_atomically(out / "claims.md", "\n".join([*lines, ""]).encode())
-    stats.to_csv(pd.DataFrame(_csv_rows(judged, finished)), out / "claims.csv", overwrite=True)
+            sections += ["", heading, "", _describe_run(name, results), "", *table]
+    counts, printed = _count_verdicts(judged, "default"), _count_verdicts(judged, "printed")
+    summary = ["", f"Default readings: {counts}. Printed: {printed}."] if judged else []
+    lines = ["## The claims", "", _HOW_TO_READ, *summary, *sections, ""]
+    write_atomically(out / "claims.md", "\n".join(lines).encode())
+    stats.to_csv(pd.DataFrame(rows), out / "claims.csv", overwrite=True)
     return counts
 
 
 def _count_verdicts(judged: Judged, reading: str) -> str:
     found = collections.Counter(by.get(reading, by["default"]).verdict for _, by in judged)
-    order = dict.fromkeys([HOLDS, FAILS, NEEDS_YAHOO, *found])
+    order = HOLDS, FAILS, NEEDS_YAHOO, NOT_RUN
     return ", ".join(f"{found[verdict]} × “{verdict}”" for verdict in order if found[verdict])
 
 
@@ -133,7 +130,7 @@ def _exponent_table(results: xr.Dataset) -> list[str]:
     return markdown_rows(headings, rows)
 
 
-def _csv_rows(judged: Judged, finished: dict[str, xr.Dataset]) -> Iterator[dict[str, object]]:
+def _csv_rows(judged: Judged, trials: int) -> Iterator[dict[str, object]]:
     """A row for each check, and one for a claim that was not run."""
     for claim, by_reading in judged:
         for reading, verdict in by_reading.items():
@@ -141,7 +138,7 @@ def _csv_rows(judged: Judged, finished: dict[str, xr.Dataset]) -> Iterator[dict[
                 "name": claim.name,
                 "section": claim.section,
                 "experiment": claim.experiment,
-                "trials": finished[claim.experiment].sizes["trial"],
+                "trials": trials,
                 "claim": claim.text,
                 "reading": reading,
                 "verdict": verdict.verdict,
