@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from pathlib import Path
 
 import numpy as np
 
@@ -20,12 +19,13 @@ from bwcro_jax.errors import InputError
 _DEFAULT_COMPONENTS = 5
 
 _ITEM_FILES = ("item_context.csv", "item_context.csv.gz")
+_DIALECT = Dialect(header=True)
 _LOG_COLUMNS = ("item_id", "position", "click", "propensity_score")
 
 
 def read_obd(
     path: Locations,
-    dialect: Dialect | None = None,
+    dialect: Dialect = _DIALECT,
     *,
     position: int | None = None,
     components: int | None = None,
@@ -37,9 +37,6 @@ def read_obd(
     Each row is one item in one slot, with its probability of being there. By default the slots
     are pooled, and an arm's reward is its click rate averaged over them.
     """
-    dialect = dialect or Dialect()
-    if dialect.header is None:
-        dialect = dataclasses.replace(dialect, header=True)
     logs = [file for file in find_files(path) if file.name not in _ITEM_FILES]
     if not logs:
         raise InputError("path names only item_context.csv: give the campaign's folder or its log")
@@ -47,19 +44,21 @@ def read_obd(
         raise InputError("path names several folders, and campaigns share no items: give one")
     roles = {name: Role(name, numeric=True) for name in _LOG_COLUMNS}
     table = read_table(TableInput(logs, dialect=dialect), roles, max_events, "user_feature")
-    items = _read_items(logs[0].parent, dialect)
-    actions, names = _index_items(table.roles["item_id"], items)
     clicks = table.roles["click"].values
     if not np.isin(clicks, (0, 1)).all():
         raise InputError(f"column 'click' holds {np.setdiff1d(clicks, (0, 1))[0]:g}, not 0 or 1")
-    rows, codes = no_contexts(len(actions), len(names))
-    digests = table.report["sha256"]
-    if items is not None:
+    missing, digests = table.report["missing"], table.report["sha256"]
+    if catalogues := [file for name in _ITEM_FILES if (file := logs[0].with_name(name)).is_file()]:
+        given = TableInput(catalogues[0], dialect=dataclasses.replace(dialect, skip_rows=0))
+        items = read_table(given, {"item_id": roles["item_id"]}, prefix="item_feature")
+        actions, names = _index_items(table.roles["item_id"], items)
         components = components or _DEFAULT_COMPONENTS
-        rows, _ = encode_table(table, components)
-        codes = _item_codes(items, components)
+        rows, codes = encode_table(table, components)[0], _item_codes(items, components)
         check_context_size(len(names), codes.shape[1], rows.shape[1])
-        digests = digests | items.report["sha256"]
+        missing, digests = missing | items.report["missing"], digests | items.report["sha256"]
+    else:
+        actions, names = as_arms(table.roles["item_id"], "item_id")
+        rows, codes = no_contexts(len(actions), len(names))
     chosen = _position_mask(table.roles["position"].values, position)
     skipped, propensities = int(np.sum(~chosen)), table.roles["propensity_score"]
     if skipped:
@@ -77,26 +76,14 @@ def read_obd(
         "events": len(actions),
         "actions": list(names),
         "skipped": {"other position": skipped} if skipped else {},
-        "missing": table.report["missing"] | ({} if items is None else items.report["missing"]),
+        "missing": missing,
         "sha256": digests,
     }
     return TableLog(rows, codes, actions, clicks.astype(np.uint8), report | thinning, kept)
 
 
-def _read_items(folder: Path, dialect: Dialect) -> ParsedTable | None:
-    files = [folder / name for name in _ITEM_FILES if (folder / name).is_file()]
-    if not files:
-        return None
-    given = TableInput(files[0], dialect=dataclasses.replace(dialect, skip_rows=0))
-    return read_table(given, {"item_id": Role("item_id", numeric=True)}, prefix="item_feature")
-
-
-def _index_items(
-    shown: ParsedColumn, items: ParsedTable | None
-) -> tuple[np.ndarray, tuple[str, ...]]:
+def _index_items(shown: ParsedColumn, items: ParsedTable) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each event's arm, and the arms' names: the catalogue's items by id, shown or not."""
-    if items is None:
-        return as_arms(shown, "item_id")
     ids, counts = np.unique(items.roles["item_id"].values, return_counts=True)
     if counts.max() > 1:
         raise InputError(f"item_context.csv lists item {ids[counts.argmax()]:g} twice")
