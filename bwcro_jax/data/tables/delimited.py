@@ -30,10 +30,6 @@ _MAX_TITLE_ROWS = 20
 _CELLS_PER_BATCH = 500_000
 
 
-class _NotQuoted(Exception):
-    """Raised when the quotes in a TSV file do not enclose cells, and so must be plain text."""
-
-
 def read_delimited(
     path: Path,
     dialect: Dialect,
@@ -43,7 +39,7 @@ def read_delimited(
 ) -> RawTable:
     """Read the `wanted` columns, leaving the rest empty. An unnamed column must be in `drop`."""
     source = open_lines(path, dialect.encoding, dialect.skip_rows)
-    with contextlib.suppress(_NotQuoted), source as lines:
+    with contextlib.suppress(csv.Error), source as lines:
         opening = list(itertools.islice(lines, _SAMPLE_LINES))
         separator = dialect.separator or _find_separator(opening, dialect.quote)
         is_quoted = dialect.quote is not None or _QUOTED_CELL.match("".join(opening))
@@ -104,7 +100,7 @@ def _find_separator(lines: Sequence[str], quote: str | None) -> str:
 def _parse_rows(
     path: Path, lines: Iterable[str], separator: str, dialect: Dialect, may_be_plain: bool
 ) -> Iterator[Row]:
-    """Yield the rows that are not blank. If `may_be_plain`, quotes may turn out to be text."""
+    """Yield the rows that are not blank. If `may_be_plain`, a stray quote raises `csv.Error`."""
     reader, line, width = _csv_reader(lines, separator, dialect.quote), dialect.skip_rows + 1, 0
     try:
         for cells in reader:
@@ -121,7 +117,7 @@ def _parse_rows(
             line = last + 1
     except csv.Error as error:
         if may_be_plain:
-            raise _NotQuoted from None
+            raise
         raise InputError(
             f"{path}, line {line}: a quote is misplaced or never closed, or the separator is not "
             f'{separator!r} ({error}). If quotes are plain text in this file, set quote = ""'
