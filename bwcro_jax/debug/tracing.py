@@ -85,9 +85,8 @@ def _label_variables(setting: Setting, recording: Recording) -> Variables:
     paid, steps = np.asarray(outcomes.source) != 0, np.arange(1, len(outcomes.source) + 1)
     arrives = steps + np.asarray(receipt.delay)
     if setting.labels.rounds is not None:
-        for first, sent in np.flatnonzero(np.diff(paid, prepend=False, append=False)).reshape(
-            -1, 2
-        ):
+        edges = np.flatnonzero(np.diff(paid, prepend=False, append=False))
+        for first, sent in edges.reshape(-1, 2):
             arrives[first:sent] = sent + 1 + receipt.delay[first:sent].max()
     reported = receipt.reported.reward
     if receipt.reported.rewards is not None:

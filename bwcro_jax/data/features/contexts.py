@@ -79,11 +79,8 @@ def arm_codes(arms: int, coding: Coding, components: int) -> np.ndarray:
 def check_context_size(arms: int, width: int, components: int) -> None:
     largest = min(MAX_DIM, MAX_CONTEXT_SIZE // arms)
     if width * components > largest:
-        fix = (
-            f"set components = {largest // width} or fewer"
-            if width <= largest
-            else "use fewer arms"
-        )
+        most = largest // width
+        fix = f"set components = {most} or fewer" if most else "use fewer arms"
         raise InputError(
             f"{arms:,} arms and {components:,} features give contexts of length "
             f"{width * components:,}; the limit is {largest:,}: {fix}"
