@@ -6,16 +6,24 @@ from typing import Annotated
 from annotated_types import Interval
 from matplotlib.axes import Axes
 
-from bwcro_jax.core import InputError
+from bwcro_jax.core import InputError, Positive
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.planning import wording
 from bwcro_jax.planning.advice import Advice
+from bwcro_jax.planning.belief import Belief
 from bwcro_jax.planning.chart import draw
 from bwcro_jax.planning.pilot import PilotLike, TableLike, read_counts, read_ratings
 from bwcro_jax.planning.prior import BetaPrior, StatedPrior, prior_of
-from bwcro_jax.planning.question import ask, belief_of, checked_labels, sources_of
+from bwcro_jax.planning.question import (
+    Question,
+    check_question,
+    checked_labels,
+    counted_arms,
+    sources_of,
+)
 from bwcro_jax.planning.simulation import Simulator, affordable_trials, simulate
 from bwcro_jax.spec.components import LabelsLike
+from bwcro_jax.spec.keys import Horizon
 
 __all__ = ["plan"]
 
@@ -84,9 +92,17 @@ def plan(
     ratings = None if pilot_table is None else read_ratings(pilot_table, pilot_source, sources)
     before = prior_of(StatedPrior(prior, rate, spread, mean, reward_sd), ratings)
     counts = read_counts(pilot, pilot_source, sources, binary=isinstance(before, BetaPrior))
-    believed = belief_of(arms, before, [ratings.counts, *counts] if ratings else counts)
-    names, origin = (ratings.names, ratings.origin) if ratings else ((), "")
-    question = ask(horizon, label_cost, reward_value, believed, terms, names, origin)
+    counts = [ratings.counts, *counts] if ratings else counts
+    question = Question(
+        believed=Belief(counted_arms(arms, counts), before, counts),
+        horizon=checked_scalar("horizon", horizon, Horizon),
+        label_cost=checked_scalar("label_cost", label_cost, Positive),
+        reward_value=checked_scalar("reward_value", reward_value, Positive),
+        labels=terms,
+        names=ratings.names if ratings else (),
+        origin=ratings.origin if ratings else "",
+    )
+    check_question(question)
     affordable = affordable_trials(question.arms * question.busy_steps)
     simulator = Simulator(question, checked_scalar("trials", trials, _Trials) or affordable, seed)
     return Plan(simulator, simulate(simulator))

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Interval
 
-from bwcro_jax.core import InputError, Labels, Positive, Problem
+from bwcro_jax.core import InputError, Labels, Problem
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.labels import ResolvedSource
 from bwcro_jax.core.problem import check_labels
@@ -17,10 +17,8 @@ from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_MAGNITUDE, MIN_POSITIVE
 from bwcro_jax.planning.belief import Belief, Keys
 from bwcro_jax.planning.pilot import MAX_ARMS, Counts, Sources
-from bwcro_jax.planning.prior import Prior
 from bwcro_jax.spec.axes import without_axes
 from bwcro_jax.spec.components import LabelsLike, build
-from bwcro_jax.spec.keys import Horizon
 
 # Arms times the longest run of labels and waiting, which is simulated one step at a time.
 MAX_WORK = 5_000_000
@@ -103,7 +101,7 @@ def checked_labels(given: LabelsLike | None) -> Labels | None:
     return labels
 
 
-def _counted_arms(arms: int | None, pilot: Sequence[Counts]) -> int:
+def counted_arms(arms: int | None, pilot: Sequence[Counts]) -> int:
     arms, piloted = checked_scalar("arms", arms, _Arms | None), [len(c.labels) for c in pilot]
     if len(set(piloted)) > 1:
         raise InputError(
@@ -119,11 +117,13 @@ def _counted_arms(arms: int | None, pilot: Sequence[Counts]) -> int:
     return arms or piloted[0]
 
 
-def belief_of(arms: int | None, prior: Prior, pilot: Sequence[Counts]) -> Belief:
-    return Belief(_counted_arms(arms, pilot), prior, pilot)
-
-
-def _check_size(question: Question) -> None:
+def check_question(question: Question) -> None:
+    """Refuse parts that do not fit together, and a question that is too large to simulate."""
+    if not MIN_POSITIVE <= question.cost <= MAX_MAGNITUDE:
+        raise InputError(
+            f"label_cost and reward_value differ by more than the limit of {MAX_MAGNITUDE:g} times"
+        )
+    check_labels(question.problem)
     arms, steps = question.arms, question.busy_steps
     if arms * steps <= MAX_WORK:
         return
@@ -133,30 +133,3 @@ def _check_size(question: Question) -> None:
         f"{cause} for up to {steps:,} steps, past the limit of {MAX_WORK // arms:,} for {arms} "
         "arms; plan a shorter horizon, or sweep voi"
     )
-
-
-def ask(
-    horizon: int,
-    label_cost: float,
-    reward_value: float,
-    believed: Belief,
-    labels: Labels | None,
-    names: tuple[str, ...],
-    origin: str,
-) -> Question:
-    question = Question(
-        checked_scalar("horizon", horizon, Horizon),
-        checked_scalar("label_cost", label_cost, Positive),
-        checked_scalar("reward_value", reward_value, Positive),
-        believed,
-        labels,
-        names,
-        origin,
-    )
-    if not MIN_POSITIVE <= question.cost <= MAX_MAGNITUDE:
-        raise InputError(
-            f"label_cost and reward_value differ by more than the limit of {MAX_MAGNITUDE:g} times"
-        )
-    check_labels(question.problem)
-    _check_size(question)
-    return question
