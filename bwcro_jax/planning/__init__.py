@@ -1,5 +1,6 @@
 """How many labels to buy, in the user's own money."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -21,7 +22,7 @@ from bwcro_jax.planning.question import (
     counted_arms,
     sources_of,
 )
-from bwcro_jax.planning.simulation import Simulator, affordable_trials, simulate
+from bwcro_jax.planning.simulation import affordable_trials, simulate
 from bwcro_jax.spec.components import LabelsLike
 from bwcro_jax.spec.keys import Horizon
 
@@ -101,8 +102,10 @@ def plan(
         labels=terms,
         names=ratings.names if ratings else (),
         origin=ratings.origin if ratings else "",
+        seed=seed,
     )
     check_question(question)
-    affordable = affordable_trials(question.arms * question.busy_steps)
-    simulator = Simulator(question, checked_scalar("trials", trials, _Trials) or affordable, seed)
-    return Plan(simulator, simulate(simulator))
+    trials = checked_scalar("trials", trials, _Trials)
+    trials = trials or affordable_trials(question.arms * question.busy_steps)
+    question = dataclasses.replace(question, trials=trials)
+    return Plan(question, simulate(question))

@@ -13,7 +13,7 @@ from bwcro_jax.core import Policy, Problem
 from bwcro_jax.planning import orders
 from bwcro_jax.planning.batch import Batch
 from bwcro_jax.planning.question import Question
-from bwcro_jax.planning.simulation import SimulatedWays, Simulator, what_if
+from bwcro_jax.planning.simulation import SimulatedWays, what_if
 from bwcro_jax.policies import Budget, VoI
 
 Record = dict[Hashable, Any]
@@ -25,16 +25,12 @@ _STOPS = 4
 class Advice:
     """The simulated ways of labelling, the best of them, and what follows from it."""
 
-    _simulator: Simulator
+    question: Question
     _simulated: SimulatedWays
 
     @property
-    def question(self) -> Question:
-        return self._simulator.question
-
-    @property
     def trials(self) -> int:
-        return self._simulator.trials
+        return self.question.trials
 
     @property
     def table(self) -> pd.DataFrame:
@@ -156,4 +152,4 @@ class Advice:
 
         It compares voi, or buying nothing where that is better, with and without the change.
         """
-        return what_if(self._simulator, self._simulated)
+        return what_if(self.question, self._simulated)

@@ -35,7 +35,10 @@ def sources_of(labels: Labels | None) -> Sources:
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`names` are the arms', if a pilot table gave them, and `origin` names the column it used."""
+    """`names` are the arms', if a pilot table gave them, and `origin` names the column it used.
+
+    Every way of labelling is simulated on the same `trials`, so it faces the same arms and draws.
+    """
 
     horizon: int
     label_cost: float
@@ -44,6 +47,8 @@ class Question:
     labels: Labels | None = None
     names: tuple[str, ...] = ()
     origin: str = ""
+    seed: int = 0
+    trials: int = 0
 
     @property
     def arms(self) -> int:

@@ -43,39 +43,27 @@ def affordable_trials(work: float) -> int:
     return int(np.clip(_WORK / work // 128 * 128, *_TRIALS))
 
 
-@dataclasses.dataclass(frozen=True)
-class Simulator:
-    """Every way that it runs faces the same arms and draws."""
+def _run(question: Question, **keys: object) -> xr.Dataset:
+    """`keys` are those of `Either`, and a list is an axis."""
+    return run(
+        env=question.believed.env,
+        policies=Either(**question.belief, **keys),  # type: ignore[arg-type]
+        horizon=question.horizon,
+        cost=question.cost,
+        labels=question.labels,
+        trials=question.trials,
+        seed=question.seed,
+        # A late label shifts the steps on which the next ones are bought, but not their draws.
+        pairing="step" if question.labels is None else "arm",
+        curve_points=1,
+        progress=False,
+    ).isel(policy=0, drop=True)
 
-    question: Question
-    trials: int
-    seed: int
 
-    def run(self, **keys: object) -> xr.Dataset:
-        """`keys` are those of `Either`, and a list is an axis."""
-        question = self.question
-        return run(
-            env=question.believed.env,
-            policies=Either(**question.belief, **keys),  # type: ignore[arg-type]
-            horizon=question.horizon,
-            cost=question.cost,
-            labels=question.labels,
-            trials=self.trials,
-            seed=self.seed,
-            # A late label shifts the steps on which the next ones are bought, but not their draws.
-            pairing="step" if question.labels is None else "arm",
-            curve_points=1,
-            progress=False,
-        ).isel(policy=0, drop=True)
-
-    def asking(self, **changes: object) -> "Simulator":
-        question = dataclasses.replace(self.question, **changes)  # type: ignore[arg-type]
-        return dataclasses.replace(self, question=question)
-
-    def money(self, name: str, rewards: xr.DataArray) -> dict[str, float]:
-        """The mean over trials, and half of its 95% interval."""
-        found = mean_interval(self.question.reward_value * rewards, 0.95)
-        return {name: float(found["mean"]), f"{name}_margin": float(found["high"] - found["mean"])}
+def _money(question: Question, name: str, rewards: xr.DataArray) -> dict[str, float]:
+    """The mean over trials, and half of its 95% interval."""
+    found = mean_interval(question.reward_value * rewards, 0.95)
+    return {name: float(found["mean"]), f"{name}_margin": float(found["high"] - found["mean"])}
 
 
 class SimulatedWays(NamedTuple):
@@ -92,33 +80,31 @@ def _batch_sizes(question: Question, most_labels: int) -> list[int]:
     return [0, *np.unique(sizes[sizes * question.arms <= question.horizon]).tolist()]
 
 
-def _loss_of_everything(simulator: Simulator) -> dict[str, float]:
+def _loss_of_everything(question: Question) -> dict[str, float]:
     """voi at its best with free labels, charged for one on every step.
 
     Mistakes after the steps that are followed are left out, which can only flatter it. Under
     `[labels]` none are followed, and each label is the cheapest on offer.
     """
-    question = simulator.question
     if question.labels is not None:
         return {"loss": question.horizon * question.prices.min(), "loss_margin": 0.0}
     followed = min(question.horizon, _LONGEST_FOLLOWED // question.arms)
-    trials = min(simulator.trials, affordable_trials(question.arms * followed / 4))
-    shorter = dataclasses.replace(simulator.asking(horizon=followed), trials=trials)
-    free = shorter.run(adapts=1, thrift=0.0)
+    trials = min(question.trials, affordable_trials(question.arms * followed / 4))
+    shorter = dataclasses.replace(question, horizon=followed, trials=trials)
+    free = _run(shorter, adapts=1, thrift=0.0)
     bill = question.horizon * question.cost
-    return simulator.money("loss", free.action_regret.astype(float) + bill)
+    return _money(question, "loss", free.action_regret.astype(float) + bill)
 
 
-def simulate(simulator: Simulator) -> SimulatedWays:
-    question, horizon = simulator.question, simulator.question.horizon
+def simulate(question: Question) -> SimulatedWays:
     batches = {
-        name: simulator.run(
-            seller=position, each=_batch_sizes(question, question.most_labels(source))
+        name: _run(
+            question, seller=position, each=_batch_sizes(question, question.most_labels(source))
         )
         for position, (name, source) in enumerate(question.sources.items(), 1)
     }
     thrifts = _THRIFTS if question.labels is None else _FEWER_THRIFTS
-    adaptive = simulator.run(adapts=1, thrift=thrifts)
+    adaptive = _run(question, adapts=1, thrift=thrifts)
     unlabelled = next(iter(batches.values())).sel(each=0, drop=True)
 
     def row(way: str, setting: float, outcome: xr.Dataset, source: str = "") -> Row:
@@ -130,8 +116,8 @@ def simulate(simulator: Simulator) -> SimulatedWays:
             "labels": float(outcome.labels.mean()),
             "labels_low": low,
             "labels_high": high,
-            **simulator.money("gain", unlabelled.regret - outcome.regret),
-            **simulator.money("loss", outcome.regret),
+            **_money(question, "gain", unlabelled.regret - outcome.regret),
+            **_money(question, "loss", outcome.regret),
             "spent": question.reward_value * float(spent.mean()),
             "source": source,
         }
@@ -141,16 +127,16 @@ def simulate(simulator: Simulator) -> SimulatedWays:
         rows += [row("batch", n, found.sel(each=n), name) for n in found.each.values[1:].tolist()]
     rows += [row("voi", thrift, adaptive.sel(thrift=thrift)) for thrift in thrifts]
     # Its trials are fewer, so it is compared by its mean and not trial by trial.
-    loss, guess = _loss_of_everything(simulator), simulator.money("loss", unlabelled.regret)
+    loss, guess = _loss_of_everything(question), _money(question, "loss", unlabelled.regret)
     rows.append(
         {
             "way": "everything",
             "setting": 0,
-            **dict.fromkeys(("labels", "labels_low", "labels_high"), horizon),
+            **dict.fromkeys(("labels", "labels_low", "labels_high"), question.horizon),
             "gain": guess["loss"] - loss["loss"],
             "gain_margin": math.hypot(guess["loss_margin"], loss["loss_margin"]),
             **loss,
-            "spent": horizon * question.prices.min(),
+            "spent": question.horizon * question.prices.min(),
             "source": "",
         }
     )
@@ -161,8 +147,8 @@ def simulate(simulator: Simulator) -> SimulatedWays:
 # keeps the keys and the longest delay that the plan's program was compiled for.
 
 
-def _run(simulator: Simulator, labels: Labels) -> xr.Dataset:
-    return simulator.asking(labels=labels).run(adapts=1)
+def _voi_under(question: Question, labels: Labels) -> xr.Dataset:
+    return _run(dataclasses.replace(question, labels=labels), adapts=1)
 
 
 def _with_terms(labels: Labels, name: str, **keys: object) -> Labels:
@@ -172,44 +158,44 @@ def _with_terms(labels: Labels, name: str, **keys: object) -> Labels:
     return with_fields(labels, sources={**labels.sources, **changed})
 
 
-def _improved(simulator: Simulator, labels: Labels, name: str, source: ResolvedSource) -> Changed:
+def _improved(question: Question, labels: Labels, name: str, source: ResolvedSource) -> Changed:
     if delay := source.delay:
         sooner = {"half the delay": delay // 2} if delay > 1 else {}
         sooner["no delay"] = 0
-        found = _run(simulator, _with_terms(labels, name, delay=[delay, *sooner.values()]))
+        found = _voi_under(question, _with_terms(labels, name, delay=[delay, *sooner.values()]))
         (axis,) = set(found.regret.dims) - {"trial"}
         yield from ((words, found.sel({axis: steps})) for words, steps in sooner.items())
     for key, shares in _IMPROVEMENTS.items():
         for words, share in shares.items() if (now := getattr(source, key)) else ():
-            yield words, _run(simulator, _with_terms(labels, name, **{key: now * share}))
+            yield words, _voi_under(question, _with_terms(labels, name, **{key: now * share}))
 
 
-def _alone(simulator: Simulator, labels: Labels, name: str) -> xr.Dataset:
+def _alone(question: Question, labels: Labels, name: str) -> xr.Dataset:
     """The other sources are priced beyond all that a run could earn."""
-    question = simulator.question
     reach = question.horizon * (1 + question.believed.moments[1].max())
     for other, source in question.sources.items():
         if other != name:
             prices = None if source.prices is None else [1.0] * question.arms
             price = min(100 * reach / question.cost, MAX_MAGNITUDE)
             labels = _with_terms(labels, other, price=price, prices=prices)
-    return _run(simulator, labels)
+    return _voi_under(question, labels)
 
 
-def _changes(simulator: Simulator) -> Iterator[tuple[str, str, xr.Dataset]]:
+def _changes(question: Question) -> Iterator[tuple[str, str, xr.Dataset]]:
     """The source that each change concerns, the change in words, and voi's trials after it."""
-    labels, sources = simulator.question.labels, simulator.question.sources
+    labels, sources = question.labels, question.sources
     if labels is None:
         return
     for name, source in sources.items():
-        yield from ((name, *change) for change in _improved(simulator, labels, name, source))
+        yield from ((name, *change) for change in _improved(question, labels, name, source))
     for name in sources if len(sources) > 1 else ():
-        yield name, "no other source", _alone(simulator, labels, name)
+        yield name, "no other source", _alone(question, labels, name)
     if labels.rounds is not None and labels.rounds < MAX_HORIZON:
-        yield "", "one more round", _run(simulator, with_fields(labels, rounds=labels.rounds + 1))
+        more = with_fields(labels, rounds=labels.rounds + 1)
+        yield "", "one more round", _voi_under(question, more)
 
 
-def what_if(simulator: Simulator, simulated: SimulatedWays) -> pd.DataFrame:
+def what_if(question: Question, simulated: SimulatedWays) -> pd.DataFrame:
     """See `Plan.what_if`."""
 
     def or_nothing(outcome: xr.Dataset) -> xr.DataArray:
@@ -217,7 +203,7 @@ def what_if(simulator: Simulator, simulated: SimulatedWays) -> pd.DataFrame:
 
     now = or_nothing(simulated.adaptive)
     rows = [
-        {"source": source, "change": change, **simulator.money("worth", now - or_nothing(then))}
-        for source, change, then in _changes(simulator)
+        {"source": source, "change": change, **_money(question, "worth", now - or_nothing(then))}
+        for source, change, then in _changes(question)
     ]
     return pd.DataFrame(rows, columns=["source", "change", "worth", "worth_margin"])
