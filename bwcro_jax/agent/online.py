@@ -14,7 +14,6 @@ from bwcro_jax.agent import files, saving, teaching
 from bwcro_jax.agent.decisions import Decision, DecisionFormat
 from bwcro_jax.agent.inputs import LabelReader, is_many, listed
 from bwcro_jax.agent.items import ItemReader
-from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.setup import Options, checked_setup
 from bwcro_jax.agent.tickets import AgentProgress
 from bwcro_jax.atomic import Change, commit
@@ -79,8 +78,8 @@ class Agent:
         given = {"horizon": horizon, "cost": cost, "seed": seed, "trial": trial}
         options = Options.of(given | {"precision": precision, "engine": engine})
         setup = checked_setup(policy, problem, labels, options)
-        runner = Runner(setup.config(), precision, engine, setup.late)
-        self._assemble(saving.AgentParts(setup, runner, setup.empty_progress(), []), {})
+        runner, progress = setup.runner(), AgentProgress.empty(setup.problem)
+        self._assemble(saving.AgentParts(setup, runner, progress, []), {})
 
     def _assemble(self, parts: saving.AgentParts, versions: files.Versions) -> None:
         self._setup, self._runner, self._progress, columns = parts

@@ -92,12 +92,11 @@ class Runner:
     working memory has gone past that. A log of more than `_room` entries has stopped recording.
     """
 
-    def __init__(
-        self, config: RunnerConfig, precision: Precision, engine: Engine, late: bool
-    ) -> None:
+    def __init__(self, config: RunnerConfig, precision: Precision, engine: Engine) -> None:
         self.config: RunnerConfig = jax.tree.map(lambda x: cast(x, precision).copy(), config)
-        self.precision, self._asked, self._late = precision, engine, late
+        self.precision, self._asked = precision, engine
         self._scope = Scope.of(config.policy, config.problem)
+        late = config.problem.label_model.is_delayed
         self.like, inputs, self._feedback = self.checked_shapes(late)
         with numerics(precision):
             self._block, self._memory = _in_one_block(
@@ -184,8 +183,7 @@ class Runner:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy gets arrays of its own, and calls that point to them."""
-        arguments = self.config, self.precision, self._asked, self._late
-        return Runner, arguments, self._committed_memory()
+        return Runner, (self.config, self.precision, self._asked), self._committed_memory()
 
     def __setstate__(self, memory: list[np.ndarray]) -> None:
         list(map(np.copyto, self._memory, memory))

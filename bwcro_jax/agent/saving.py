@@ -108,14 +108,14 @@ def restored(contents: files.SavedAgent, policy: PolicyLike | None) -> AgentPart
         raise InputError(f"its header is damaged: {error}") from None
     setup = checked_setup(saved_policy(described, policy), problem, header.get("labels"), options)
     try:
-        progress = _read_progress(header["progress"], named, setup.empty_progress())
+        progress = _read_progress(header["progress"], named, AgentProgress.empty(setup.problem))
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"its tickets are damaged: {error}") from None
-    runner = Runner(setup.config(), options.precision, options.engine, setup.late)
+    runner = setup.runner()
     tree = files.restore(_tree(setup, runner), header["layout"], leaves)
     if tree["solved"] is not None:
         config = runner.config._replace(policy=tree["solved"])  # type: ignore[arg-type]
-        runner = Runner(config, options.precision, options.engine, setup.late)
+        runner = Runner(config, options.precision, options.engine)
     runner.working_state = tree["state"]
     runner.commit([])
     return AgentParts(setup._replace(table=table), runner, progress, header.get("columns", []))

@@ -9,8 +9,8 @@ import numpy as np
 
 from bwcro_jax.agent.decisions import Answer
 from bwcro_jax.agent.inputs import NameLookup
+from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.stepping import RunnerConfig
-from bwcro_jax.agent.tickets import AgentProgress
 from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy, Problem
 from bwcro_jax.core.component import with_fields
@@ -82,18 +82,7 @@ class Setup(NamedTuple):
     def last_step(self) -> int:
         return self.options.horizon or MAX_HORIZON
 
-    @property
-    def late(self) -> bool:
-        """Whether other steps may pass before a label arrives."""
-        return self.problem.label_model.is_delayed
-
-    def empty_progress(self) -> AgentProgress:
-        labels = self.problem.label_model
-        return AgentProgress.empty(
-            len(labels.resolved), self.problem.arms, self.late, labels.rounds
-        )
-
-    def config(self) -> RunnerConfig:
+    def runner(self) -> Runner:
         options = self.options
         given: PolicyLike = {"kind": "doubling", "base": self.policy}
         policy = policy_for(
@@ -101,7 +90,8 @@ class Setup(NamedTuple):
         )
         key = trial_keys(options.seed, np.array(options.trial))
         numbers: tuple[Any, ...] = float(options.cost), self.last_step, key
-        return RunnerConfig(policy, self.problem, *numbers)
+        config = RunnerConfig(policy, self.problem, *numbers)
+        return Runner(config, options.precision, options.engine)
 
 
 def checked_setup(

@@ -89,7 +89,7 @@ def teach(
     if source is not None and not names:
         raise InputError("`source` is given, but the agent's labels name no sources")
     number = 1 if source is None else 1 + NameLookup("source", len(names), names).position(source)
-    if not setup.late:
+    if not labels.is_delayed:
         with naming("a label from before is like a late one"):
             setup.policy.check(with_fields(setup.problem, labels=with_fields(labels, delay=1)))
             runner.checked_shapes(late=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bwcro_jax.atomic import Change
-from bwcro_jax.core import InputError
+from bwcro_jax.core import InputError, Problem
 from bwcro_jax.core.delivery import Orders
 from bwcro_jax.limits import MAX_HORIZON
 
@@ -64,10 +64,11 @@ class AgentProgress:
     tickets: dict[int, Purchase] = dataclasses.field(default_factory=dict)
 
     @staticmethod
-    def empty(sources: int, arms: int, is_queue: bool, rounds: int | None) -> "AgentProgress":
-        counts = np.zeros((sources, arms), np.int32)
-        orders = Orders(rounds or MAX_HORIZON, 0)
-        return AgentProgress(counts, counts.copy(), counts[0].copy(), is_queue, rounds, orders)
+    def empty(problem: Problem) -> "AgentProgress":
+        labels = problem.label_model
+        paid = np.zeros((len(labels.resolved), problem.arms), np.int32)
+        rounds, orders = labels.rounds, Orders(labels.rounds or MAX_HORIZON, 0)
+        return AgentProgress(paid, paid.copy(), paid[0].copy(), labels.is_delayed, rounds, orders)
 
     def copy(self) -> "AgentProgress":
         return AgentProgress(**{name: copy.copy(value) for name, value in vars(self).items()})
