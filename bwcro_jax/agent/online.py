@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Mapping, Set
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,14 +26,6 @@ from bwcro_jax.limits import MAX_BATCH
 from bwcro_jax.spec.components import LabelsLike, PolicyLike
 
 _FOR_A_QUEUE = 'tell the agent how many steps a label takes, as in labels={"delay": 100}'
-
-
-class _Transaction(NamedTuple):
-    """Copies for a call of many steps to work on, and the changes that make them the agent's."""
-
-    progress: AgentProgress
-    items: ItemReader
-    changes: list[Change]
 
 
 class Agent:
@@ -78,8 +70,7 @@ class Agent:
         given = {"horizon": horizon, "cost": cost, "seed": seed, "trial": trial}
         options = Options.of(given | {"precision": precision, "engine": engine})
         setup = checked_setup(policy, problem, labels, options)
-        runner, progress = setup.runner(), AgentProgress.empty(setup.problem)
-        self._assemble(saving.AgentParts(setup, runner, progress, []), {})
+        self._assemble((setup, setup.runner(), AgentProgress.empty(setup.problem), []), {})
 
     def _assemble(self, parts: saving.AgentParts, versions: files.Versions) -> None:
         self._setup, self._runner, self._progress, columns = parts
@@ -180,24 +171,25 @@ class Agent:
         """
         if not self._progress.is_queue:
             raise InputError(f"the labels of a batch arrive after it, so {_FOR_A_QUEUE}")
-        transaction, decisions = self._begin_transaction(), []
-        batch = transaction.items.many(items)
+        progress, reader, changes = self._begin_transaction()
+        batch, decisions = reader.many(items), []
         if batch.size > MAX_BATCH:
             raise InputError(f"{batch.size:,} items are past a batch's limit of {MAX_BATCH:,}")
         self._check_room(batch.size)
         for contexts in batch.contexts:
-            decision, changes = self._step(transaction.progress, contexts)
-            commit(changes)
+            decision, step = self._step(progress, contexts)
+            commit(step)
             decisions.append(decision)
         frame = self._format.frame(decisions, batch.row_names)
-        self._runner.commit([*transaction.changes, (setattr, self, "_last_decision", frame)])
+        self._runner.commit([*changes, (setattr, self, "_last_decision", frame)])
         return frame
 
-    def _begin_transaction(self) -> _Transaction:
+    def _begin_transaction(self) -> tuple[AgentProgress, ItemReader, list[Change]]:
+        """Copies for a call of many steps to work on, and the changes that make them its own."""
         self._runner.recover()
         progress, items = self._progress.copy(), copy.copy(self._items)
         changes = [(setattr, self, "_progress", progress), (setattr, self, "_items", items)]
-        return _Transaction(progress, items, changes)
+        return progress, items, changes
 
     def _check_room(self, steps: int) -> None:
         if steps > (left := self._last_step - self._progress.steps):
@@ -248,11 +240,11 @@ class Agent:
         tickets = progress.find_all(ticket)
         rewards = listed("reward", reward, len(tickets), "ticket")
         classes = listed("true_class", true_class, len(tickets), "ticket")
-        transaction = self._begin_transaction()
+        progress, _, changes = self._begin_transaction()
         for one, *label in zip(tickets, rewards, classes, strict=True):
             with naming(f"ticket {one}"):
-                commit(self._answer(transaction.progress, one, *label))
-        self._runner.commit(transaction.changes)
+                commit(self._answer(progress, one, *label))
+        self._runner.commit(changes)
 
     def _answer(
         self, progress: AgentProgress, ticket: int, reward: object, true_class: object
@@ -295,8 +287,8 @@ class Agent:
         Without `overwrite`, it refuses a file that is not a saved agent, or that has changed since
         this agent loaded or saved it. It warns as it replaces an agent that it has never seen.
         """
-        parts = saving.AgentParts(self._setup, self._runner, self._progress, self._items.columns)
-        files.write(Path(path), saving.packed(parts), self._versions, overwrite)
+        content = saving.packed(self._setup, self._runner, self._progress, self._items.columns)
+        files.write(Path(path), content, self._versions, overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], policy: PolicyLike | None = None) -> Self:

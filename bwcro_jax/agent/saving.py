@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,19 +21,11 @@ from bwcro_jax.spec.components import PolicyLike, build
 from bwcro_jax.spec.identity import describe, flatten_description
 
 Named = Mapping[str, np.ndarray]
+AgentParts = tuple[Setup, Runner, AgentProgress, list[str]]
 
 _COUNTS = ("steps", "labels", "taught", "orders_sent")
 # `Plan.policy` may be this class. It is the package's own, though no spec names it as a kind.
 _PLANNERS_BATCH = "bwcro_jax.planning.batch:Batch"
-
-
-class AgentParts(NamedTuple):
-    """All that an agent is. `columns` are those of its frames of contexts."""
-
-    setup: Setup
-    runner: Runner
-    progress: AgentProgress
-    columns: list[str]
 
 
 def _tree(setup: Setup, runner: Runner) -> dict[str, object]:
@@ -46,8 +38,8 @@ def _under(prefix: str, named: Named) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): x for name, x in named.items() if name.startswith(prefix)}
 
 
-def packed(parts: AgentParts) -> bytes:
-    setup, runner, progress, columns = parts
+def packed(setup: Setup, runner: Runner, progress: AgentProgress, columns: list[str]) -> bytes:
+    """All that an agent is. `columns` are those of its frames of contexts."""
     (answers, classes, encoder, codes, values), labels = setup.table, setup.problem.labels
     told = {key: x for key, x in vars(setup.problem).items() if key not in ("labels", "key")}
     fitted, encoder_arrays = encoder.to_parts() if encoder else (None, {})
@@ -118,7 +110,7 @@ def restored(contents: files.SavedAgent, policy: PolicyLike | None) -> AgentPart
         runner = Runner(config, options.precision, options.engine)
     runner.working_state = tree["state"]
     runner.commit([])
-    return AgentParts(setup._replace(table=table), runner, progress, header.get("columns", []))
+    return setup._replace(table=table), runner, progress, header.get("columns", [])
 
 
 def _identity(description: object, like: object) -> dict[str, object]:
