@@ -20,6 +20,8 @@ from bwcro_jax.agent.inputs import Label
 from bwcro_jax.agent.stepping import RunnerConfig, RunnerState
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
 from bwcro_jax.atomic import Change, commit
+from bwcro_jax.compiler.codegen.memory import ALIGNMENT
+from bwcro_jax.compiler.cpu import aligned_zeros
 from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.compiler.tiles import Engine, no_native_rule
 from bwcro_jax.core import InputError
@@ -30,17 +32,15 @@ from bwcro_jax.engine.scope import Scope
 
 Function = Callable[[RunnerConfig, RunnerState, Any], tuple[RunnerState, Array]]
 
-_CACHE_LINE = 64
 _LOG_ENTRIES = 16, 256  # the fewest and the most between checkpoints
 
 
 def _in_one_block(like: object) -> tuple[memoryview, Any]:
     """A block of bytes, and zeros like these arrays in it, each at the start of a cache line."""
     leaves, structure = jax.tree.flatten(like)
-    lines = [-(-leaf.size * leaf.dtype.itemsize // _CACHE_LINE) for leaf in leaves]
-    *starts, size = _CACHE_LINE * np.cumsum([0, *lines])
-    room = np.zeros(size + _CACHE_LINE, np.uint8)
-    block = room[-room.ctypes.data % _CACHE_LINE :][:size]
+    lines = [-(-leaf.size * leaf.dtype.itemsize // ALIGNMENT) for leaf in leaves]
+    *starts, size = ALIGNMENT * np.cumsum([0, *lines])
+    block = aligned_zeros(size)
     arrays = (np.ndarray(x.shape, x.dtype, block, at) for x, at in zip(leaves, starts, strict=True))
     return block.data, jax.tree.unflatten(structure, arrays)
 

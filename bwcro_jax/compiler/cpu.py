@@ -16,12 +16,11 @@ import numpy as np
 
 from bwcro_jax.compiler.codegen import kernel
 from bwcro_jax.compiler.codegen.assembler import Assembler, Reg
-from bwcro_jax.compiler.codegen.memory import Allocator
+from bwcro_jax.compiler.codegen.memory import ALIGNMENT, Allocator
 from bwcro_jax.compiler.codegen.nests import VECTOR
 from bwcro_jax.compiler.ir import INT32, INT64, Shape, Unsupported
 from bwcro_jax.compiler.program import Program
 
-_CACHE_LINE = 64
 # Two vectors at once hide the latency of a step, as long as their states stay in the cache.
 _LIGHT_BYTES = 2**9
 HEAVY_BYTES = 2**12  # a step takes so long that it pays to compile for fewer trials
@@ -163,6 +162,12 @@ def load(text: str, processor: Processor | None = None) -> int:
         return _loader().get_function_address(name)
 
 
+def aligned_zeros(size: int) -> np.ndarray:
+    """So many bytes, which begin a cache line."""
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][:size]
+
+
 class CpuKernel:
     """A program's machine code, for tiles of `width` lanes. No result depends on the width."""
 
@@ -179,14 +184,13 @@ class CpuKernel:
         self.program.validate(arguments, 1, self.width)
         if [(x.shape, x.dtype) for x in results] != self.program.result_types(1, self.width):
             raise ValueError("the results are not of the program's types")
-        scratch = np.zeros(self.scratch_bytes + _CACHE_LINE, np.uint8)
+        scratch = aligned_zeros(self.scratch_bytes)
         arrays = [*arguments, *self.program.constant_arrays(), *results]
         if not all(array.flags.c_contiguous and array.flags.aligned for array in arrays):
             raise ValueError("arrays must be contiguous and aligned")
         table = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-        aligned = ctypes.c_void_p(scratch.ctypes.data + -scratch.ctypes.data % _CACHE_LINE)
         # Values of ctypes need no conversion in a call, which releases the GIL.
-        lanes = map(ctypes.c_int64, (0, self.width))
-        call = functools.partial(ctypes.CFUNCTYPE(None)(self.address), table, aligned, *lanes)
+        rest = ctypes.c_void_p(scratch.ctypes.data), *map(ctypes.c_int64, (0, self.width))
+        call = functools.partial(ctypes.CFUNCTYPE(None)(self.address), table, *rest)
         vars(call)["arrays"] = arrays, scratch  # keeps them alive
         return call

@@ -19,7 +19,7 @@ Index = tuple[int | Reg, ...]
 
 WARP = 32  # the width of a GPU's tile, so that its threads' accesses to memory coalesce
 _BYTE = np.dtype("u1")
-_ALIGNMENT = 64
+ALIGNMENT = 64  # a cache line
 # A small array is an alloca, which LLVM can promote to registers. The rest go in scratch memory,
 # so a thread's stack holds at most _STACK_BYTES of arrays whatever the program.
 _STACK_BYTES = 2**16
@@ -268,7 +268,7 @@ class Allocator:
             element = asm.type(_BYTE if shape and dtype == BOOL else dtype, varying)
             kind, name = f"[{math.prod(shape)} x {element}]" if shape else element, asm.name()
             # Zeroed, since a lane that a branch skips must still hold some definite value.
-            asm.prologue.append(f"{name} = alloca {kind}, align {_ALIGNMENT if varying else 8}")
+            asm.prologue.append(f"{name} = alloca {kind}, align {ALIGNMENT if varying else 8}")
             asm.prologue.append(f"store {kind} zeroinitializer, ptr {name}, align 1")
             return Buffer(asm, name, shape, dtype, varying, stride, bool_as_byte=bool(shape))
         return self.in_scratch(shape, dtype, varying)
@@ -276,7 +276,7 @@ class Allocator:
     def in_scratch(self, shape: Shape, dtype: DType, varying: bool = True) -> Buffer:
         asm, stride = self.asm, self.asm.width if varying else 1
         size = math.prod(shape) * stride * dtype.itemsize
-        size += -size % _ALIGNMENT
+        size += -size % ALIGNMENT
         if free := self._free[size, dtype.itemsize]:
             start = free.pop()
         else:
