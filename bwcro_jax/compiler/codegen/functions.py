@@ -60,12 +60,6 @@ def _leading_zeros(x: Reg) -> Reg:
     return x.asm.pure(x.asm.call(name, x.type, str(x), "i1 false"), x.dtype, x.varying)
 
 
-def _total_order_key(x: Reg) -> Reg:
-    """Integers in the floats' total order."""
-    bits = x.bitcast(int_dtype(x))
-    return (bits < 0).select(bits ^ np.iinfo(bits.dtype).max, bits)
-
-
 def _next_after(x: Reg, towards: Reg) -> Reg:
     bits = x.bitcast(int_dtype(x))
     moved = (bits + (towards > x).eq(x > 0).select(bits.like(1), -1)).bitcast(x.dtype)
@@ -125,7 +119,6 @@ FUNCTIONS: dict[str, Function] = {
     "population_count": _intrinsic("ctpop"),
     "convert": Function(convert, takes_dtype=True),
     "bitcast": Function(Reg.bitcast, takes_dtype=True),
-    "order": Function(_total_order_key, 3),
     "is_finite": Function(lambda x: abs(x) < np.inf, 2),
     "nextafter": Function(_next_after, 12),
     "floor": _intrinsic("floor"),

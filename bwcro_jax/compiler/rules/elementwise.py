@@ -12,7 +12,7 @@ from bwcro_jax.compiler.codegen.special import BERNOULLI
 from bwcro_jax.compiler.ir import BOOL, Value
 from bwcro_jax.compiler.rules.registry import RuleContext, rule
 
-_NOT_PRIMITIVES = {"convert", "bitcast", "select", "threefry", "order", "round_even", "round_away"}
+_NOT_PRIMITIVES = {"convert", "bitcast", "select", "threefry", "round_even", "round_away"}
 _ZETA_TERMS = 10
 
 
@@ -86,16 +86,6 @@ def _select_n(ctx: RuleContext) -> Value:
         reached = which if which.dtype == BOOL else graph.map("ge", which, position)
         chosen = graph.select(reached, case, chosen)
     return chosen
-
-
-@rule("eq_to", "lt_to", "le_to")
-def _compare_total_order(ctx: RuleContext) -> Value:
-    graph = ctx.graph
-    keys = [
-        graph.map("order", x, dtype=np.dtype(f"i{x.dtype.itemsize}")) if x.dtype.kind == "f" else x
-        for x in ctx.inputs
-    ]
-    return graph.map(ctx.name.removesuffix("_to"), *keys)
 
 
 @rule("convert_element_type")

@@ -34,6 +34,12 @@ def _total_order_key(x: Array) -> Array:
     return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
 
+@rule("eq_to", "lt_to", "le_to")
+def _compare_total_order(ctx: RuleContext) -> list[Value]:
+    compare = getattr(lax, ctx.name.removesuffix("_to"))
+    return ctx.lower_fun(lambda x, y: compare(_total_order_key(x), _total_order_key(y)))
+
+
 def _argsort(keys: list[Array]) -> Array:
     """A stable lexicographic argsort of integer vectors. The first key is the most significant."""
     positions = jnp.arange(len(keys[0]), dtype=jnp.uint32)
