@@ -44,13 +44,13 @@ class TileEmitter:
         region, signature = program.region, program.signature
         inputs = [*region.arguments, *program.constants]
         self.inputs = dict(enumerate(inputs, signature.leading))
-        self.results = dict(enumerate(region.results, signature.leading + len(inputs)))
         flags = zip(self.inputs.items(), signature.per_trial, strict=False)
         self.tiled = {place: value for (place, value), tiled in flags if tiled}
         # A result that has a donated argument is written through that argument's pointer.
         donated = (signature.leading + position for position in signature.donated)
         self.targets = dict(zip(donated, region.results, strict=False))
-        self.fresh = dict(list(self.results.items())[len(self.targets) :])
+        results = list(enumerate(region.results, signature.leading + len(inputs)))
+        self.fresh = dict(results[len(self.targets) :])
         varying = find_varying(region, self.tiled.values())
         self.emitter = RegionEmitter(allocator, FusionPlan(region), varying, accumulators)
 

@@ -103,9 +103,9 @@ class RegionEmitter:
         """
         results = [*self.plan.fused_values(op), *(op.outputs if op.kind != "fold" else ())]
         results = [x for x in results if x.dtype.kind == "f" and not is_small(x.shape)]
-        available, pairs = set(dying), {}
+        available, pairs, operands = set(dying), {}, self.plan.reads_in_step(op) if results else []
         for new in sorted(results, key=lambda x: x not in self.homes):
-            for old in self.plan.reads_in_step(op):
+            for old in operands:
                 if old.dtype == new.dtype and self._can_reuse(old, new, available):
                     buffer = self.elements.buffer(old)
                     if self.homes.get(new, buffer) is buffer:
@@ -124,23 +124,16 @@ class RegionEmitter:
             return self.elements.buffer(old)
         return self.loops.copy(old, self.loops.allocate(new))
 
-    def assign(
-        self,
-        values: Sequence[Value],
-        targets: Sequence[Buffer],
-        lanes: _ActiveLanes = _ActiveLanes(),
-    ) -> None:
-        """Put the values in the targets, which some of them may be in already, or read."""
-        self._parallel_copy(self._moves(values, targets), lanes)
-
     def _moves(self, values: Sequence[Value], targets: Sequence[Buffer]) -> list[_Move]:
         """The values that are not yet in their targets."""
         pairs = zip(values, targets, strict=True)
         return [(x, target) for x, target in pairs if self.elements.stored.get(x) is not target]
 
-    def _parallel_copy(self, moves: Sequence[_Move], lanes: _ActiveLanes) -> None:
-        """Copy each value to its target. A value that reads another's target is staged first."""
-        stored, loops = self.elements.stored, self.loops
+    def assign(
+        self, values: list[Value], targets: list[Buffer], lanes: _ActiveLanes = _ActiveLanes()
+    ) -> None:
+        """Put each value in its target, unless it is there. One that reads a target is staged."""
+        stored, loops, moves = self.elements.stored, self.loops, self._moves(values, targets)
         written = {target.pointer for _, target in moves}
         sources = {
             x: {self._pointer(s) for s in self.plan.sources([x]) if s.shape} for x, _ in moves
