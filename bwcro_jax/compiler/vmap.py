@@ -22,7 +22,7 @@ from bwcro_jax.compiler.cache import get_cache_entry
 from bwcro_jax.compiler.codegen.memory import WARP
 from bwcro_jax.compiler.cpu import cpu_width, is_wide
 from bwcro_jax.compiler.ir import Unsupported, Value
-from bwcro_jax.compiler.program import Program, Signature
+from bwcro_jax.compiler.program import Signature
 from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.compiler.tiles import Engine, Target
 from bwcro_jax.compiler.trust import is_trusted
@@ -132,18 +132,8 @@ def _inner_maps(jaxpr: Jaxpr, in_loop: bool = False) -> Iterator[tuple[int, bool
             yield from _inner_maps(inner, in_loop or equation.primitive.name in ("scan", "while"))
 
 
-def _carries(program: Program) -> Iterator[tuple[list[Value], list[Value]]]:
-    """What each loop works on, and all that it holds, which includes a `scan`'s stacked results."""
-    for loop in (op for op in program.region.walk() if op.kind == "while"):
-        yield [x for x in loop.inputs if x.kind != "empty"], loop.inputs
-
-
-def _width(program: Program, lanes: int, threads: int) -> int:
-    sizes = [
-        [sum(x.size * x.dtype.itemsize for x in xs) for xs in pair] for pair in _carries(program)
-    ]
-    (step, held), share = np.max([[0, 0], *sizes], axis=0).tolist(), -(-lanes // threads)
-    return min(cpu_width(step, held, share), 1 << (share - 1).bit_length())
+def _most_bytes(carries: Iterable[Iterable[Value]]) -> int:
+    return max((sum(x.size * x.dtype.itemsize for x in carry) for carry in carries), default=0)
 
 
 def _native_from_first_loop(traced: ClosedJaxpr, engine: Engine) -> ClosedJaxpr | None:
@@ -190,10 +180,14 @@ def _lower(
         _fall_back(engine, program)
         return plain(*operands)
     gpus = [] if on_cpu or engine == "native" else jax.local_devices(backend="gpu")
-    wide = is_wide(x.shape for working, _ in _carries(program) for x in working)
+    # A loop holds a `scan`'s stacked results, but a step does not work on them.
+    held = [op.inputs for op in program.region.walk() if op.kind == "while"]
+    working = [[x for x in carry if x.kind != "empty"] for carry in held]
+    wide, share = is_wide(x.shape for carry in working for x in carry), -(-lanes // threads)
     if gpus and (wide or not all(map(is_trusted, gpus))):
         return plain(*operands)
-    width = WARP if not on_cpu else 1 if wide else _width(program, lanes, threads)
+    width = cpu_width(_most_bytes(working), _most_bytes(held), share)
+    width = WARP if not on_cpu else 1 if wide else min(width, 1 << (share - 1).bit_length())
     target, pairs = Target("native", on_cpu, width, threads), zip(operands, mapped, strict=True)
     run = tiles.map_tiles(entry, signature, target, -(-lanes // width))
     results = run(np.int32(lanes), *(tiles.to_tiles(x, width) if own else x for x, own in pairs))
@@ -273,13 +267,10 @@ def _transpose(
     engine: Engine,
 ) -> list[Array | None]:
     is_linear = list(map(ad.is_undefined_primal, operands))
-    is_known, is_given = (
-        [not x for x in is_linear],
-        [not isinstance(x, ad.Zero) for x in cotangents],
-    )
-    known, given = (
-        list(itertools.compress(*x)) for x in ((operands, is_known), (cotangents, is_given))
-    )
+    is_known = [not x for x in is_linear]
+    is_given = [not isinstance(x, ad.Zero) for x in cotangents]
+    known = list(itertools.compress(operands, is_known))
+    given = list(itertools.compress(cotangents, is_given))
 
     def lane_cotangents(*arrays: Array) -> Sequence[Array]:
         def linear(*unknown: Array) -> list[Array]:
