@@ -1,7 +1,7 @@
 """The cache of compiled code for both engines, keyed by a jaxpr's fingerprint."""
 
-import collections
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -18,14 +18,12 @@ class LRUCache:
     """A thread-safe least-recently-used cache. Concurrent requests for a key compute it once."""
 
     def __init__(self, size: int = 512) -> None:
-        self._size, self._lock = size, threading.Lock()
-        self._slots = collections.OrderedDict[Hashable, tuple[threading.Lock, list[Any]]]()
+        self._lock = threading.Lock()
+        self._slot_of = functools.lru_cache(size)(lambda key: (threading.Lock(), list[Any]()))
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        with self._lock:
-            key_lock, slot = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))
-            if len(self._slots) > self._size:
-                self._slots.popitem(last=False)
+        with self._lock:  # or two threads could each make a slot for one key
+            key_lock, slot = self._slot_of(key)
         with key_lock:  # does not block other keys
             if not slot:
                 slot.append(compute())
