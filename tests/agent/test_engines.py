@@ -20,9 +20,9 @@ class Spectral(bw.Policy):
 
 def test_a_policy_without_native_rules_is_named_and_still_runs(tmp_path):
     options = {"problem": bw.Problem(arms=2), "horizon": 5, "cost": 1}
-    with pytest.raises(bw.InputError, match=r'engine = "native" has no rule for .*(fft|complex)'):
+    with pytest.raises(bw.InputError, match=r'engine = "native" has no rule for .*complex'):
         bw.Agent(Spectral(), **options, engine="native")
-    with pytest.warns(UserWarning, match="the agent runs on the xla engine.*(fft|complex)"):
+    with pytest.warns(UserWarning, match="the agent runs on the xla engine.*complex"):
         agent = bw.Agent(Spectral(), **options)
     assert (agent.engine, agent.act().action) == ("xla", 0)
     agent.learn(1)
