@@ -62,26 +62,17 @@ class CompiledCall:
         results = [array[None, ..., None] for array in (*memory, numbers)]  # of one lane
         varying = [*results[:-1], *jax.tree.leaves(given)]
         if isinstance(kernel, Kernel):
-            self.writes, self.run = True, _on_xla(kernel, fixed, varying, results)
+            resident = kernel.resident(list(fixed))
+
+            def on_xla() -> None:
+                list(map(np.copyto, results, jax.tree.leaves(kernel(resident, varying, count=1))))
+
+            self.writes, self.run = True, on_xla
         else:
             region = kernel.program.region
             old, new = region.arguments[len(fixed) :], region.results[:-1]
             self.writes = any(map(operator.is_not, old, new))
             self.run = kernel.bind([*fixed, *varying], results)
-
-
-def _on_xla(
-    kernel: Kernel[Any],
-    fixed: Sequence[np.ndarray],
-    varying: Sequence[np.ndarray],
-    results: Sequence[np.ndarray],
-) -> Callable[[], None]:
-    resident = kernel.resident(list(fixed))
-
-    def run() -> None:
-        list(map(np.copyto, results, jax.tree.leaves(kernel(resident, varying, count=1))))
-
-    return run
 
 
 class Runner:
