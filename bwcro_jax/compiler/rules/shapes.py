@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
+from jax import lax
+
 from bwcro_jax.compiler.graph import Graph
 from bwcro_jax.compiler.ir import Shape, Stride, Value
 from bwcro_jax.compiler.rules.registry import RuleContext, rule
@@ -28,14 +30,9 @@ def _transpose(ctx: RuleContext) -> Value:
     return ctx.graph.transpose(ctx.inputs[0], ctx.params["permutation"])
 
 
-@rule("squeeze")
-def _squeeze(ctx: RuleContext) -> Value:
-    return ctx.graph.reshape(ctx.inputs[0], ctx.shape)
-
-
-@rule("reshape")
+@rule("reshape", "squeeze")
 def _reshape(ctx: RuleContext) -> Value:
-    x, order = ctx.inputs[0], ctx.params["dimensions"]
+    x, order = ctx.inputs[0], ctx.params["dimensions"] if ctx.name == "reshape" else None
     return ctx.graph.reshape(x if order is None else ctx.graph.transpose(x, order), ctx.shape)
 
 
@@ -68,15 +65,9 @@ def _tile(ctx: RuleContext) -> Value:
 
 @rule("split")
 def _split(ctx: RuleContext) -> list[Value]:
-    (x,), along, sizes = ctx.inputs, ctx.params["axis"], list(map(int, ctx.params["sizes"]))
-    return [
-        ctx.graph.view(
-            x,
-            (*x.shape[:along], size, *x.shape[along + 1 :]),
-            [Stride(axis, end - size if axis == along else 0) for axis in range(len(x.shape))],
-        )
-        for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)
-    ]
+    bounds = [*itertools.pairwise([0, *itertools.accumulate(ctx.params["sizes"])])]
+    axis = ctx.params["axis"]
+    return ctx.lower_fun(lambda x: [lax.slice_in_dim(x, i, j, axis=axis) for i, j in bounds])
 
 
 @rule("unstack")
