@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from bwcro_jax.compiler.codegen.memory import WARP
 from bwcro_jax.compiler.program import Program
 from bwcro_jax.compiler.ptx import compile_ptx, gpu_module
 from bwcro_jax.errors import InputError
@@ -63,7 +64,7 @@ class CudaKernel:
 
     def __init__(self, program: Program) -> None:
         self.program, module = program, gpu_module(program)
-        self.scratch_bytes = module.scratch_bytes
+        self.width, self.scratch_bytes = WARP, module.scratch_bytes
         oldest = min(map(_capability, jax.local_devices(backend="gpu")))
         image = compile_ptx(module, oldest).encode() + b"\0"
         if (key := hashlib.sha256(image).digest()) not in _kernels:

@@ -19,7 +19,6 @@ from jax.typing import ArrayLike
 
 from bwcro_jax.compiler import cpu, cuda
 from bwcro_jax.compiler.codegen.kernel import LLVM_LOCK
-from bwcro_jax.compiler.codegen.memory import WARP
 
 _PARTS_PER_THREAD = 32  # so that the threads end together, though one starts late or is slower
 _BLOCK_THREADS = 128  # few enough for a thread to have all 255 registers
@@ -266,7 +265,9 @@ def _cpu_launch(kernel: cpu.CpuKernel, tiles: int, threads: int) -> tuple[list[i
 
 def _gpu_launch(kernel: cuda.CudaKernel, tiles: int) -> tuple[list[int], int]:
     block_bytes = max(_BLOCK_THREADS * kernel.scratch_bytes, 1)
-    blocks = min(-(-tiles * WARP // _BLOCK_THREADS), max(_MAX_GPU_SCRATCH_BYTES // block_bytes, 1))
+    blocks = min(
+        -(-tiles * kernel.width // _BLOCK_THREADS), max(_MAX_GPU_SCRATCH_BYTES // block_bytes, 1)
+    )
     functions = map(cuda.function_address, ("cuLaunchKernel", "cuGetErrorName"))
     return [blocks, _BLOCK_THREADS, *functions], blocks * block_bytes
 
@@ -280,17 +281,13 @@ def launch(
     """The kernel's results, for arguments as its `Signature` lists them. A CPU uses `threads`."""
     program, signature = kernel.program, kernel.program.signature
     if isinstance(kernel, cpu.CpuKernel):
-        platform, width, (numbers, scratch) = (
-            "cpu",
-            kernel.width,
-            _cpu_launch(kernel, tiles, threads),
-        )
+        platform, (numbers, scratch) = "cpu", _cpu_launch(kernel, tiles, threads)
     else:
-        platform, width, (numbers, scratch) = "CUDA", WARP, _gpu_launch(kernel, tiles)
-    program.validate(arguments, tiles, width)
+        platform, (numbers, scratch) = "CUDA", _gpu_launch(kernel, tiles)
+    program.validate(arguments, tiles, kernel.width)
     with LLVM_LOCK:  # so that two threads do not both register it
         name = _register(platform)
-    types = [*program.result_types(tiles, width), ((scratch,), np.dtype(np.uint8))]
+    types = [*program.result_types(tiles, kernel.width), ((scratch,), np.dtype(np.uint8))]
     aliases = {signature.leading + place: result for result, place in enumerate(signature.donated)}
     call = jax.ffi.ffi_call(
         name, [jax.ShapeDtypeStruct(*each) for each in types], input_output_aliases=aliases
