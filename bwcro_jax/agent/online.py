@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bwcro_jax.agent import files, saving, teaching
+from bwcro_jax.agent import files, teaching
 from bwcro_jax.agent.decisions import Decision, DecisionFormat
 from bwcro_jax.agent.inputs import LabelReader, is_many, listed
 from bwcro_jax.agent.items import ItemReader
@@ -72,7 +72,7 @@ class Agent:
         setup = checked_setup(policy, problem, labels, options)
         self._assemble((setup, setup.runner(), AgentProgress.empty(setup.problem), []), {})
 
-    def _assemble(self, parts: saving.AgentParts, versions: files.Versions) -> None:
+    def _assemble(self, parts: files.AgentParts, versions: files.Versions) -> None:
         self._setup, self._runner, self._progress, columns = parts
         self._versions = versions
         problem, table = self._setup.problem, self._setup.table
@@ -287,7 +287,7 @@ class Agent:
         Without `overwrite`, it refuses a file that is not a saved agent, or that has changed since
         this agent loaded or saved it. It warns as it replaces an agent that it has never seen.
         """
-        content = saving.packed(self._setup, self._runner, self._progress, self._items.columns)
+        content = files.pack_agent(self._setup, self._runner, self._progress, self._items.columns)
         files.write(Path(path), content, self._versions, overwrite)
 
     @classmethod
@@ -296,5 +296,5 @@ class Agent:
         agent = cls.__new__(cls)
         with naming(str(path)):
             contents = files.read(Path(path))
-            agent._assemble(saving.restored(contents, policy), contents.versions)
+            agent._assemble(files.unpack_agent(contents, policy), contents.versions)
         return agent

@@ -13,7 +13,7 @@ import pytest
 
 import bwcro_jax as bw
 from bwcro_jax.agent import files
-from bwcro_jax.agent.saving import saved_policy
+from bwcro_jax.agent.files import saved_policy
 from bwcro_jax.core.validation import alternatives
 from bwcro_jax.planning.batch import Batch
 
