@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from bwcro_jax.agent import files, teaching
 from bwcro_jax.agent.decisions import Decision, DecisionFormat
-from bwcro_jax.agent.inputs import LabelReader, is_many, listed
-from bwcro_jax.agent.items import ItemReader
+from bwcro_jax.agent.inputs import ItemReader, LabelReader, is_many, listed
 from bwcro_jax.agent.setup import Options, checked_setup
 from bwcro_jax.agent.tickets import AgentProgress
 from bwcro_jax.atomic import Change, commit

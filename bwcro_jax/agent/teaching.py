@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bwcro_jax.agent.inputs import Label, LabelReader, NameLookup, is_many, listed
-from bwcro_jax.agent.items import ItemReader
+from bwcro_jax.agent.inputs import ItemReader, Label, LabelReader, NameLookup, is_many, listed
 from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.setup import Setup
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
