@@ -11,10 +11,9 @@ from bwcro_jax.core import InputError, Positive
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.planning import wording
 from bwcro_jax.planning.advice import Advice
-from bwcro_jax.planning.belief import Belief
+from bwcro_jax.planning.belief import Belief, BetaPrior, StatedPrior, prior_of
 from bwcro_jax.planning.chart import draw
 from bwcro_jax.planning.pilot import PilotLike, TableLike, read_counts, read_ratings
-from bwcro_jax.planning.prior import BetaPrior, StatedPrior, prior_of
 from bwcro_jax.planning.question import (
     Question,
     check_question,
