@@ -39,12 +39,14 @@ class UCBE(ArmPolicy):
         return state, obs.argmax(bounds), is_open.any()
 
 
-def generated(low: float, high: float, correlation: float) -> np.ndarray:
+def generated(
+    low: float, high: float, correlation: float, candidates: int = _CANDIDATES, seed: int = 0
+) -> np.ndarray:
     """`[items, candidates]` 0/1 ratings whose means are evenly spaced, up to rounding."""
-    random = np.random.default_rng(0)
-    hardness, luck = random.normal(size=(_ITEMS, 1)), random.normal(size=(_ITEMS, _CANDIDATES))
+    random = np.random.default_rng(seed)
+    hardness, luck = random.normal(size=(_ITEMS, 1)), random.normal(size=(_ITEMS, candidates))
     ease = correlation**0.5 * hardness + (1 - correlation) ** 0.5 * luck
-    return (ease < ndtri(np.linspace(low, high, _CANDIDATES))).astype(float)
+    return (ease < ndtri(np.linspace(low, high, candidates))).astype(float)
 
 
 def _in_hindsight(results: xr.Dataset, policy: str, *axes: str) -> xr.Dataset:

@@ -3,8 +3,9 @@
 import numpy as np
 
 import bwcro_jax as bw
-from benchmarks.fit_voi import FITTING_CELLS, Cell, exact_regret, optimum
+from benchmarks.exact_regret import Cell, exact_regret, optimum
 from benchmarks.leaderboard.page import NONE, Check, Estimate, Section, paragraphs, sweep, table
+from benchmarks.refit import TWO_ARMS
 
 # Uniform priors, from a separate float64 implementation with a cap of 400 labels.
 REFERENCE: dict[Cell, float] = {
@@ -32,7 +33,7 @@ _SCALED_GAPS = np.array([0.4, 0.7, 0.9, 1.1, 1.3, 1.5, 1.8, 2.2, 3, 5, 10])
 
 def against_the_optimum() -> Section:
     cells = [*REFERENCE, *FURTHER_CELLS]
-    assert not set(cells) & set(FITTING_CELLS)
+    assert not set(cells) & set(TWO_ARMS)
     rows, errors, z_scores, ratios = [], [], [], []
     for cell in cells:
         horizon, cost, a, b = cell

@@ -5,9 +5,9 @@ import itertools
 import xarray as xr
 
 import bwcro_jax as bw
-from benchmarks.fit_orders import TUNING_CELLS
 from benchmarks.leaderboard.order_and_wait import Design, least_regret
 from benchmarks.leaderboard.page import NONE, Check, Estimate, Section, paragraphs, sweep, table
+from benchmarks.refit import ORDERS
 
 # From a separate float64 implementation.
 REFERENCE = {
@@ -53,7 +53,7 @@ def against_order_and_wait() -> Section:
     rows, ratios = [], {}
     for design in [*REFERENCE, *FURTHER]:
         horizon, cost, delay, flip, rounds = design
-        assert (horizon, cost, delay, rounds, 1) not in TUNING_CELLS
+        assert (horizon, cost, delay, rounds, 1) not in ORDERS
         labels = bw.Labels(delay=delay, flip=flip, rounds=rounds)
         results = sweep(
             "bernoulli_prior",

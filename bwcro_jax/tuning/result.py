@@ -15,6 +15,13 @@ from bwcro_jax.tuning.files import policy_text
 from bwcro_jax.tuning.scoring import in_units_of, loss_of
 
 
+def paired_gain(results: xr.Dataset, policy: str, baseline: str) -> Interval:
+    """The share of the baseline's regret that a policy saves, averaged over the cells."""
+    before, after = (loss_of(results).sel(policy=name) for name in (baseline, policy))
+    shares = in_units_of(before - after, before.mean("trial"))
+    return mean_interval(shares.mean([dim for dim in shares.dims if dim != "trial"]), 0.95)
+
+
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Tuned:
     """The outcome of `bw.tune`. Printed, it is a short report.
@@ -35,9 +42,7 @@ class Tuned:
 
     @functools.cached_property
     def _gains(self) -> Interval:
-        start, tuned = (loss_of(self.results).sel(policy=name) for name in ("start", "tuned"))
-        shares = in_units_of(start - tuned, start.mean("trial"))
-        return mean_interval(shares.mean([dim for dim in shares.dims if dim != "trial"]), 0.95)
+        return paired_gain(self.results, "tuned", "start")
 
     @property
     def gain(self) -> float:

@@ -72,7 +72,7 @@ def twice_arcsin(sine: Array) -> Array:
 
 
 class LabelValuation(Component):
-    """The constants of the formula above. `python -m benchmarks.fit_voi` fits the last three."""
+    """The constants of the formula above. `python -m benchmarks.refit` fits the last three."""
 
     thrift: NonNegative = 1.0
     log_scale: Finite = -0.12
@@ -139,7 +139,6 @@ class VoI(LabelValuation, BayesianPolicy):
     prior_mean: Finite | None = None
     prior_var: Positive | None = None
     noise_var: Positive | None = None
-    # `python -m benchmarks.fit_orders` scans these.
     delay_weight: NonNegative = 4.0
     urgency_power: Positive = 0.125
     rounds_power: Annotated[int, Interval(ge=1, le=4)] = static(2)

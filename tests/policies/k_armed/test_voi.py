@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import bwcro_jax as bw
-from benchmarks.fit_voi import FITTING_CELLS, exact_regret, optimum
+from benchmarks.exact_regret import exact_regret, optimum
 from benchmarks.leaderboard.optimum import FURTHER_CELLS, REFERENCE
+from benchmarks.refit import TWO_ARMS
 from bwcro_jax.policies import Budget, Doubling, FixedN, VoI
 from tests.marks import slow_except
 
@@ -28,7 +29,7 @@ def first_decision(policy, problem, labelled=(), *, horizon=1000, cost=1.0):
 
 @pytest.mark.parametrize("cell", slow_except([*REFERENCE, *FURTHER_CELLS], *REFERENCE), ids=str)
 def test_is_near_the_optimum_in_cells_it_was_not_fitted_to(cell):
-    assert cell not in FITTING_CELLS
+    assert cell not in TWO_ARMS
     least = REFERENCE.get(cell) or optimum(cell)
     assert 0.999 * least <= exact_regret(cell) <= 1.15 * least
 
