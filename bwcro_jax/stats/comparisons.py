@@ -3,65 +3,144 @@
 import itertools
 import warnings
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import scipy  # its `stats` takes a second to load, and does so on first use
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from bwcro_jax.errors import InputError
-from bwcro_jax.stats.intervals import Interval, difference_interval, is_proportion, mean_interval
-from bwcro_jax.stats.selection import (
-    Better,
-    NoDirectionError,
-    Selection,
-    axes_of,
-    check_choice,
-    drop_unreported,
-    is_constant_along,
-    loss_sign,
-    policies_of,
-    resolve_variable,
-    select,
-    trial_values,
-)
-from bwcro_jax.stats.tables import to_frame
+from bwcro_jax.stats import selection
+from bwcro_jax.stats.intervals import difference_interval, is_proportion, mean_interval
+from bwcro_jax.stats.rows import Rows
+from bwcro_jax.stats.selection import Better, Selection, check_choice, policies_of, select
 
 Test = Literal["t", "wilcoxon"]
 Correction = Literal["holm", "bonferroni", "bh", "by", "none"]
 Family = Literal["table", "cell"]
 
+_TEST_NAMES = {"t": "paired t-tests", "wilcoxon": "Wilcoxon signed-rank tests"}
 _CORRECTION_NAMES = {
-    "holm": "Holm's correction",
-    "bonferroni": "Bonferroni's correction",
-    "bh": "Benjamini and Hochberg's correction",
-    "by": "Benjamini and Yekutieli's correction",
-    "none": "no correction",
+    "holm": "Holm's",
+    "bonferroni": "Bonferroni's",
+    "bh": "Benjamini and Hochberg's",
+    "by": "Benjamini and Yekutieli's",
+    "none": "no",
 }
+_CHUNK = 2**19  # differences held at once, since pairs can far outnumber the rows of a result
 
 
-def _difference_frame(interval: Interval, dims: list[str]) -> pd.DataFrame:
-    # Renamed first, since an axis may be called `mean` too.
-    return to_frame({"difference" if k == "mean" else k: x for k, x in interval.items()}, dims)
+def _signed_rank_test(differences: np.ndarray) -> tuple[float, float]:
+    differences = differences[abs(differences) > 0]
+    if not differences.size:
+        return 1.0, 0.0
+    direction = np.sign(differences) @ scipy.stats.rankdata(abs(differences))
+    return float(scipy.stats.wilcoxon(differences).pvalue), direction
 
 
-def _better_policy(
-    table: pd.DataFrame, versus: ArrayLike, lead: np.ndarray, variable: str, better: Better | None
-) -> np.ndarray:
-    """The name of the better of each row's policy and `versus`.
+def _test_rows(first: xr.DataArray, second: xr.DataArray, test: Test, level: float) -> pd.DataFrame:
+    """Each row's difference, its two-sided `p`, and `lead`, positive if `first` is the larger."""
+    interval = difference_interval(first, second, level)
+    trials, mean, se, *_ = (part.values for part in interval.values())
+    differences, lead = np.subtract(first.values, second.values, dtype=float), mean
+    if test == "wilcoxon" and not is_proportion(first):
+        p, lead = np.vectorize(_signed_rank_test, signature="(n)->(),()")(differences)
+    else:
+        # The sign test is McNemar's on 0/1 values, and constant differences have no t statistic.
+        signs = is_proportion(first) | ~(se > 1e-12 * abs(mean))
+        p = 2 * scipy.special.stdtr(trials - 1, -abs(mean) / np.where(signs, np.nan, se))
+        wins, losses = (differences[signs] > 0).sum(axis=1), (differences[signs] < 0).sum(axis=1)
+        p[signs] = 2 * scipy.special.bdtr(np.minimum(wins, losses), wins + losses, 0.5)
+    table = pd.DataFrame(interval).rename(columns={"mean": "difference"})
+    return table.assign(p=np.where(trials > 1, np.minimum(p, 1), np.nan), lead=lead)
 
-    `lead` has the sign of the policy's value minus that of `versus`. Where it is 0 or NaN, the row
-    is undecided and the name is "".
+
+def adjust_p_values(p: np.ndarray, correction: Correction) -> np.ndarray:
+    """Adjust one family's p-values for multiple testing. A NaN does not count as a test."""
+    adjusted, tested = p.copy(), np.flatnonzero(~np.isnan(p))
+    order = tested[np.argsort(p[tested])]
+    if correction == "holm":
+        adjusted[order] = np.maximum.accumulate(p[order] * np.arange(order.size, 0, -1))
+    elif correction == "bonferroni":
+        adjusted *= order.size
+    elif correction != "none" and order.size:
+        adjusted[order] = scipy.stats.false_discovery_control(p[order], method=correction)
+    return np.minimum(adjusted, 1)
+
+
+def _test_pairs(
+    samples: xr.DataArray,
+    pairs: np.ndarray,
+    confidence: float,
+    test: Test = "t",
+    correction: Correction = "holm",
+    family: Family = "table",
+) -> tuple[pd.DataFrame, str]:
+    """Test `pairs`, each two rows of `samples` and a cell. Also returns the method in words.
+
+    `lead` is 0 where the corrected test does not decide.
     """
+    check_choice("test", test, Test)
+    check_choice("correction", correction, Correction)
+    check_choice("family", family, Family)
+    # A test that is repeated within a family counts once.
+    pairs, repeats = np.unique(pairs * [1, 1, family == "cell"], axis=0, return_inverse=True)
+    size = 1 + _CHUNK // samples.sizes["trial"]
+    chunks = (pairs[start : start + size].T for start in range(0, len(pairs), size))
+    table = pd.concat(_test_rows(samples[a], samples[b], test, confidence) for a, b, _ in chunks)
+    families = table["p"].groupby(pairs[:, 2])
+    table["p_adjusted"] = families.transform(lambda p: adjust_p_values(p.to_numpy(), correction))
+    table["lead"] *= table["p_adjusted"] <= 1 - confidence
+    return table.iloc[repeats.ravel()], (
+        f"{'exact McNemar tests' if is_proportion(samples) else _TEST_NAMES[test]} at the "
+        f"{100 * (1 - confidence):g}% level, with {_CORRECTION_NAMES[correction]} correction "
+        f"{'over the table' if family == 'table' else 'within each cell'}"
+    )
+
+
+def best_and_ties(
+    samples: xr.DataArray, sign: int, rows: np.ndarray, cells: np.ndarray, level: float, **how: Any
+) -> tuple[np.ndarray, str]:
+    """Mark each of `rows` as its cell's "best", a "tie" that no test finds worse, or ""."""
+    means = sign * pd.Series(mean_interval(samples[rows], level)["mean"])
+    best, beaten = np.array(means == means.groupby(cells).transform("min")), np.array(means.isna())
+    # Every pair is tested, because the best is itself chosen from these trials.
+    members = pd.DataFrame({"cell": cells, "row": range(len(rows))})
+    cell, a, b = members.merge(members, on="cell").query("row_x < row_y").to_numpy().T
+    tests, method = _test_pairs(samples, np.c_[rows[a], rows[b], cell], level, **how)
+    lead = sign * tests["lead"].to_numpy()
+    beaten[a[best[b] & (lead > 0)]] = beaten[b[best[a] & (lead < 0)]] = True
+    return np.select([best, ~beaten], ["best", "tie"], ""), method
+
+
+def _test_policies(
+    results: xr.Dataset, variable: str, per_step: bool, names: list[tuple[str, str]], *testing: Any
+) -> tuple[pd.DataFrame, str]:
+    """`_test_pairs` for each two policies in `names`, at each setting of the axes of either."""
+    rows, policies = Rows(results, variable), policies_of(results)
+    by_policy = dict(zip(policies, rows.of_entry.reshape(len(policies), -1), strict=True))
+    sides = pd.DataFrame(np.vstack([np.c_[by_policy[x], by_policy[y]] for x, y in names]))
+    a, b = sides.drop_duplicates().to_numpy().T
+    first, second = (rows.places.take(side).reset_index(drop=True) for side in (a, b))
+    places = first.mask(first < 0, second)
+    places.insert(1, "versus", second["policy"])
+    samples = rows.take(selection.trial_values(results, variable, per_step))
+    table, method = _test_pairs(samples, np.c_[a, b, rows.cells(places)], *testing)
+    return table.set_axis(rows.index(places)), method
+
+
+def _better_policy(lead: pd.Series, variable: str, better: Better | None) -> np.ndarray:
+    """The better of each row's `policy` and `versus`, or "" where their `lead` is 0 or NaN."""
     try:
-        loss = loss_sign(variable, better) * lead
-    except NoDirectionError as error:  # the other columns do not depend on the direction
-        warnings.warn(str(error), stacklevel=3)
+        loss = selection.loss_sign(variable, better) * lead
+    except InputError as error:
+        if better is not None:
+            raise
+        warnings.warn(str(error), stacklevel=3)  # the other columns do not need the direction
         return np.where(abs(lead) > 0, "?", "")
-    sides = [table.index.get_level_values("policy").to_numpy(), np.asarray(versus, object)]
-    return np.select([np.less(loss, 0), np.greater(loss, 0)], sides, "")
+    sides = [lead.index.get_level_values(side).to_numpy(object) for side in ("policy", "versus")]
+    return np.select([loss < 0, loss > 0], sides, "")
 
 
 def paired(
@@ -90,126 +169,16 @@ def paired(
     ['wiw', 'wiw']
     """
     results = select(results, at)
-    variable = resolve_variable(results, variable)
-    first, second = select(results, {"policy": a}), select(results, {"policy": b})
-    if second.sizes["policy"] > 1:
-        raise InputError(f"compare against one policy, not {b!r}")
-    (versus,) = policies_of(second)
-    if versus in policies_of(first):
-        raise InputError(f"{versus!r} is on both sides; compare two different policies")
-    interval = difference_interval(
-        trial_values(first, variable, per_step),
-        trial_values(second, variable, per_step).isel(policy=0, drop=True),
-        confidence,
-    )
-    table = _difference_frame(interval, ["policy", *axes_of(results, variable)])
-    table.insert(0, "versus", versus)
+    variable = selection.resolve_variable(results, variable)
+    _, b = selection.split_policies(results, b, variable)
+    if (b, b) in (pairs := [(name, b) for name in policies_of(select(results, {"policy": a}))]):
+        raise InputError(f"{b!r} is on both sides; compare two different policies")
+    table, _ = _test_policies(results, variable, per_step, pairs, confidence)
     decided = table["difference"].where((table["low"] > 0) | (table["high"] < 0))
-    table["better"] = _better_policy(table, versus, decided.to_numpy(), variable, better)
-    return table
-
-
-def _test_name(test: Test, values: xr.DataArray) -> str:
-    if is_proportion(values):
-        return "exact McNemar tests"
-    return "paired t-tests" if test == "t" else "Wilcoxon signed-rank tests"
-
-
-def _sign_test(differences: xr.DataArray) -> np.ndarray:
-    """The sign test's p-values. On differences of 0/1 values, this is McNemar's exact test."""
-    wins, losses = ((sign * differences > 0).sum("trial").values for sign in (1, -1))
-    return np.minimum(1, 2 * scipy.stats.binom.cdf(np.minimum(wins, losses), wins + losses, 0.5))
-
-
-def _t_test(differences: xr.DataArray) -> np.ndarray:
-    interval = mean_interval(differences, 0.95)
-    size, se = abs(interval["mean"].values), interval["se"].values
-    # Constant differences have no t statistic, so they get the sign test.
-    varies = se > 1e-12 * size
-    p = 2 * scipy.stats.t.sf(size / np.where(varies, se, np.nan), interval["trials"].values - 1)
-    return np.where(varies, p, _sign_test(differences))
-
-
-def _signed_rank_test(differences: np.ndarray) -> tuple[float, float]:
-    differences = differences[abs(differences) > 0]
-    if not differences.size:
-        return 1.0, 0.0
-    direction = np.sign(differences) @ scipy.stats.rankdata(abs(differences))
-    return float(scipy.stats.wilcoxon(differences).pvalue), direction
-
-
-def _paired_test(
-    first: xr.DataArray, second: xr.DataArray, test: Test
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's two-sided p-value, and a number that is positive if `first` is the larger.
-
-    Only trials that both have finished count. With fewer than two, p is NaN.
-    """
-    differences = (first.astype(float) - second.astype(float)).rename(None).transpose(..., "trial")
-    direction = differences.sum("trial").values
-    if is_proportion(first):
-        p = _sign_test(differences)
-    elif test == "t":
-        p = _t_test(differences)
-    else:
-        p, direction = np.vectorize(_signed_rank_test, signature="(n)->(),()")(differences.values)
-    return np.where(differences.count("trial") > 1, p, np.nan), direction
-
-
-def adjust_p_values(p: np.ndarray, correction: Correction) -> np.ndarray:
-    """Adjust one family's p-values for multiple testing. A NaN does not count as a test."""
-    adjusted, tested = p.copy(), np.flatnonzero(~np.isnan(p))
-    order = tested[np.argsort(p[tested])]
-    if correction == "holm":
-        adjusted[order] = np.maximum.accumulate(p[order] * np.arange(order.size, 0, -1))
-    elif correction == "bonferroni":
-        adjusted *= order.size
-    elif correction != "none" and order.size:
-        adjusted[order] = scipy.stats.false_discovery_control(p[order], method=correction)
-    return np.minimum(adjusted, 1)
-
-
-def _pairs(results: xr.Dataset, versus: str | None, variable: str) -> list[tuple[str, str]]:
-    if versus is not None:
-        versus, *others = policies_of(
-            drop_unreported(select(results, {"policy": versus}), variable)
-        )
-        if others:
-            raise InputError("versus should name one policy; leave it out to test every pair")
-    names = policies_of(drop_unreported(results, variable))
-    if len(names) < 2:
-        raise InputError(
-            f"a comparison needs a second policy, and only {names[0]!r} has {variable}"
-        )
-    if versus is None:
-        return list(itertools.combinations(names, 2))
-    return [(name, versus) for name in names if name != versus]
-
-
-def _distinct_test_ids(
-    results: xr.Dataset, pairs: list[tuple[str, str]], axes: list[str]
-) -> np.ndarray:
-    """`[pair, *axes]`: for each row of the table, the first row that holds the same test.
-
-    A test is repeated along an axis that only other policies or other environments have, and must
-    count once in the correction.
-    """
-    shape = (len(pairs), *(results.sizes[axis] for axis in axes))
-    ids = np.arange(np.prod(shape)).reshape(shape)
-    for env in range(results.sizes.get("env", 1)):
-        own = {"env": slice(env, env + 1)}
-        part = results.isel(own, missing_dims="ignore")
-        place = [own.get(axis, slice(None)) for axis in axes]
-        constant = {
-            name: {axis for axis in axes if is_constant_along(part.sel(policy=name), axis)}
-            for name in policies_of(results)
-        }
-        for row, (a, b) in enumerate(pairs):
-            rows = ids[row][(..., *place)]
-            rows[...] = rows[
-                tuple(slice(1 if axis in constant[a] & constant[b] else None) for axis in axes)
-            ]
-    return ids
+    table["better"] = _better_policy(decided, variable, better)
+    what = f"Each policy's {variable}{' per step' if per_step else ''} minus that of {b!r}"
+    table.attrs["note"] = f"{what}, trial by trial, with a {100 * confidence:g}% interval."
+    return table.drop(columns=["p", "lead", "p_adjusted"]).reset_index("versus")
 
 
 def compare(
@@ -249,39 +218,18 @@ def compare(
     >>> table.better.tolist(), bool(table.p_adjusted.max() < 0.001)
     (['wiw', 'wiw'], True)
     """
-    check_choice("test", test, Test)
-    check_choice("correction", correction, Correction)
-    check_choice("family", family, Family)
     results = select(results, at)
-    variable = resolve_variable(results, variable)
-    pairs, axes = _pairs(results, versus, variable), axes_of(results, variable)
-    values = trial_values(results, variable, per_step).transpose("policy", *axes, "trial")
-    tables, tests = [], []
-    for a, b in pairs:
-        first, second = values.sel(policy=[a]), values.sel(policy=b, drop=True)
-        interval = difference_interval(first, second, confidence)
-        interval["trials"] = interval["trials"].expand_dims(versus=[b])
-        tables.append(_difference_frame(interval, ["policy", "versus", *axes]))
-        tests.append(_paired_test(first, second, test))
-    table = pd.concat(tables)
-    p, direction = (np.reshape(part, (len(pairs), -1)) for part in zip(*tests, strict=True))
-    table["p"] = p.ravel()
-    if family == "cell":
-        table["p_adjusted"] = np.apply_along_axis(adjust_p_values, 0, p, correction).ravel()
-    else:
-        firsts, rows = np.unique(
-            _distinct_test_ids(results, pairs, axes).ravel(), return_inverse=True
-        )
-        table["p_adjusted"] = adjust_p_values(p.ravel()[firsts], correction)[rows]
-    lead = direction.ravel() * (table["p_adjusted"].to_numpy() <= 1 - confidence)
-    opponents = table.index.get_level_values("versus")
-    table["better"] = _better_policy(table, opponents, lead, variable, better)
-    table.attrs["method"] = (
-        f"{_test_name(test, values)} at the {100 * (1 - confidence):g}% level, with "
-        f"{_CORRECTION_NAMES[correction]} "
-        f"{'over the table' if family == 'table' else 'within each cell'}"
-    )
-    table.attrs["note"] = (
-        f"Differences in {variable}{' per step' if per_step else ''}: {table.attrs['method']}."
-    )
+    variable = selection.resolve_variable(results, variable)
+    names = policies_of(selection.drop_unreported(results, variable))
+    pairs = list(itertools.combinations(names, 2))
+    if versus is not None:
+        others, versus = selection.split_policies(results, versus, variable)
+        pairs = [(name, versus) for name in others if name in names]
+    if not pairs:
+        raise InputError(f"a comparison needs a second policy; only {names[0]!r} has {variable}")
+    testing = confidence, test, correction, family
+    table, method = _test_policies(results, variable, per_step, pairs, *testing)
+    table["better"] = _better_policy(table.pop("lead"), variable, better)
+    note = f"Differences in {variable}{' per step' if per_step else ''}: {method}."
+    table.attrs = {"method": method, "note": note}
     return table

@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,54 +15,32 @@ import xarray as xr
 
 from bwcro_jax.atomic import write_atomically
 from bwcro_jax.errors import InputError, unknown
-from bwcro_jax.stats.comparisons import compare
-from bwcro_jax.stats.selection import (
-    Selection,
-    Value,
-    drop_unreported,
-    loss_sign,
-    policies_of,
-    resolve_variable,
-    select,
-)
+from bwcro_jax.stats import selection, text
+from bwcro_jax.stats.comparisons import best_and_ties
+from bwcro_jax.stats.rows import Rows
+from bwcro_jax.stats.selection import Better, Selection, select
 from bwcro_jax.stats.tables import summary, trial_table
-from bwcro_jax.stats.text import (
-    TextColumn,
-    format_columns,
-    format_estimates,
-    format_name,
-    means_caption,
-)
+from bwcro_jax.stats.text import TextColumn
 
 _Path = str | os.PathLike[str]
 
-_TEST_OPTIONS = ("test", "correction", "family", "better")
+_TEST_OPTIONS = ("test", "correction", "family")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # pdfLaTeX has Greek letters only as mathematics.
-_GREEK = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωϵΓΔΘΛΞΠΣΦΨΩ",
-        "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma "
-        "tau upsilon varphi chi psi omega epsilon Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi "
-        "Omega".split(),
-        strict=True,
-    )
-)
-_MATHS = _GREEK | {"±": "pm", "≤": "leq", "≥": "geq", "∞": "infty", "√": "surd"}
+_SYMBOLS = "αβγδεζηθικλμνξπρστυφχψωϵΓΔΘΛΞΠΣΦΨΩ±≤≥∞√"
+_COMMANDS = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon varphi chi psi omega epsilon Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega "
+    "pm leq geq infty surd"
+).split()
 _LATEX = str.maketrans(
     {symbol: rf"\{symbol}" for symbol in "&%$#_{}"}
     # At the start of a row, these would be read as options of the line break before them.
     | {symbol: f"{{{symbol}}}" for symbol in "[*"}
     | {symbol: f"${symbol}$" for symbol in "<>|"}
-    | {symbol: rf"$\{name}$" for symbol, name in _MATHS.items()}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "−": "$-$",
-    }
+    | {symbol: rf"$\{name}$" for symbol, name in zip(_SYMBOLS, _COMMANDS, strict=True)}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"`": r"\textasciigrave{}", '"': r"\texttt{\char34}", "−": "$-$"}
 )
 _NEGATIVE_NUMBER = re.compile(r"^-(?=[\d,.]+( ±|$))")
 
@@ -70,14 +49,16 @@ def _escape_formula(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _write_file(path: _Path, content: bytes, overwrite: bool) -> None:
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; replace it with --overwrite (overwrite=True)")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+def _write(path: _Path | None, content: str, overwrite: bool) -> str:
+    """Write the text if there is a path, and return it."""
+    if path is not None:
+        if (path := Path(path)).is_dir():
+            raise InputError(f"{path} is a folder; name a file")
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists; replace it with --overwrite (overwrite=True)")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content.encode())
+    return content
 
 
 def to_csv(
@@ -85,14 +66,15 @@ def to_csv(
     path: _Path,
     /,
     *,
+    variable: str | Sequence[str] | None = None,
     per_trial: bool = False,
     overwrite: bool = False,
     **at: Selection,
 ) -> None:
     """Write the results' `summary`, or each finished trial, or a table that you already have.
 
-    The file is UTF-8 with a byte-order mark, as Excel expects. Text that a spreadsheet would run as
-    a formula, such as `=1+1`, gets an apostrophe in front.
+    `variable` keeps one variable, or a list. The file is UTF-8 with a byte-order mark, as Excel
+    expects. Text that a spreadsheet would run as a formula, such as `=1+1`, gets an apostrophe.
 
     >>> import tempfile, bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -103,132 +85,111 @@ def to_csv(
     100
     """
     if not isinstance(results, pd.DataFrame):
-        table = (trial_table if per_trial else summary)(select(results, at))
-    elif per_trial or at:
+        table = (trial_table if per_trial else summary)(select(results, at), variable)
+    elif per_trial or at or variable:
         raise InputError("per_trial and selections apply to results, not to a finished table")
     else:
         table = results
     table = table.reset_index(drop=not any(table.index.names)).rename(columns=_escape_formula)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(_escape_formula)
-    text = table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
-    _write_file(path, text.encode("utf-8-sig"), overwrite)
-
-
-def _best_and_ties(losses: np.ndarray, names: list[str], tests: pd.DataFrame) -> np.ndarray:
-    """The mark "best", "tie" or "" for each of `losses[policy, cell]`, flattened.
-
-    A tie is a policy that no test finds worse than the best.
-    """
-    best = losses == np.fmin.reduce(losses, axis=0)
-    beaten, cells = np.isnan(losses), losses.shape[1]
-    for start in range(0, len(tests), cells):
-        pair = tests.iloc[start : start + cells]
-        for winner, loser in itertools.permutations(pair.index[0][:2]):
-            beaten[names.index(loser)] |= (
-                best[names.index(winner)] & (pair["better"] == winner).values
-            )
-    return np.select([best, ~beaten], ["best", "tie"], "").ravel()
-
-
-def _pivot(
-    keys: pd.DataFrame, across: str | None, variable: str, entries: list[tuple[str, str]]
-) -> list[TextColumn]:
-    """Give each value of `across` a column. `keys` holds the coordinates of each (text, mark)."""
-    if across is None:
-        across = "policy" if len(keys.columns) > 1 else ""
-    elif across not in keys:
-        raise InputError(unknown("axis", across, keys.columns))
-    down = [name for name in keys.columns if name != across]
-    grid: dict[Value, dict[tuple[Value, ...], tuple[str, str]]] = {}
-    for key, entry in zip(keys.to_dict("records"), entries, strict=True):
-        grid.setdefault(key.get(across, variable), {})[tuple(key[name] for name in down)] = entry
-    levels = zip(down, zip(*next(iter(grid.values())), strict=True), strict=True)
-    columns = [TextColumn(name, list(map(format_name, values)), "<") for name, values in levels]
-    prefix = "" if across in ("policy", "env", "") else f"{across} = "
-    for value, by_row in grid.items():
-        texts, marks = zip(*by_row.values(), strict=True)
-        columns.append(TextColumn(prefix + format_name(value), list(texts), ">", marks))
-    return columns
+    content = table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
+    _write(Path(path), "\N{BYTE ORDER MARK}" + content, overwrite)
 
 
 def _ranked_means(
     results: xr.Dataset,
-    tie_style: str,
+    show: Callable[[str], str],
+    markup: dict[str, str],
     /,
     *,
-    variable: str | None = None,
+    variable: str | Sequence[str] | None = None,
     across: str | None = None,
+    better: Better | None = None,
     per_step: bool = False,
     confidence: float = 0.95,
     **options: Any,
 ) -> tuple[list[TextColumn], str]:
-    """Each policy's mean in each cell, with the best and its ties marked, and the caption.
-
-    `tie_style` is the caption's word for how ties are shown. `across` is the axis, or `policy`,
-    whose values head the columns. The `options` are those of `compare`, selections included.
-    """
+    """The means of each setting, with each cell's best and its ties marked, and the caption."""
     testing = {key: options.pop(key) for key in _TEST_OPTIONS if key in options}
+    selection.check_choice("better", better or "less", Better)
     results = select(results, options)
-    variable = resolve_variable(results, variable)
-    results = drop_unreported(results, variable)
-    common: dict[str, Any] = {"per_step": per_step, "confidence": confidence}
-    table = summary(results, variable, **common)
-    policies, marks = policies_of(results), np.full(len(table), "")
-    caption = means_caption(results, per_step, confidence).replace("Means", f"Mean {variable}", 1)
-    if len(policies) > 1:
-        losses = loss_sign(variable, testing.get("better")) * table[variable].to_numpy()
-        # Every pair is tested, because the best policy is itself chosen from these trials.
-        tests = compare(results, None, variable, **common, **testing)
-        marks = _best_and_ties(losses.reshape(len(policies), -1), policies, tests)
-        method = tests.attrs["method"]
-        caption += f" Bold: the best. {tie_style}: not shown to be worse than it, by {method}."
-    means, low, high = (table[variable + suffix] for suffix in ("", "_low", "_high"))
-    margins = np.maximum(high - means, means - low)  # Wilson's interval is asymmetric
-    entries = list(zip(format_estimates(means, margins), marks.tolist(), strict=True))
-    # The policies of one cell go together.
-    order = np.arange(len(table)).reshape(len(policies), -1).T.ravel()
-    keys = table.index.to_frame(index=False).iloc[order, [*range(1, table.index.nlevels), 0]]
-    return _pivot(keys, across, variable, [entries[row] for row in order]), caption
+    variables = selection.resolve_variables(results, variable)
+    if single := len(variables) == 1:
+        results = selection.drop_unreported(results, variables[0])
+    run, shown = Rows(results, *variables), Rows(results, *variables, repeat=across)
+    if across not in (None, *run.dims):
+        raise InputError(unknown("axis", across, run.dims))
+    rows, cells = run.of_entry[shown.places.index], shown.cells(shown.places)
+    means = summary(results, variables, per_step=per_step, confidence=confidence).iloc[rows]
+    table, methods = pd.DataFrame(index=shown.index()), {}
+    for name in variables:
+        mean, marks = means[name].to_numpy(), np.full(len(rows), "")
+        # Among several variables, `better` is for those with no direction, and may be left out.
+        direction = better if single else selection.DIRECTIONS.get(name, better)
+        if results.sizes["policy"] > 1 and (single or direction):
+            samples = run.take(selection.trial_values(results, name, per_step))
+            sign = selection.loss_sign(name, direction)
+            marks, methods[name] = best_and_ties(samples, sign, rows, cells, confidence, **testing)
+        # Wilson's interval is asymmetric.
+        margins = np.maximum(means[f"{name}_high"] - mean, mean - means[f"{name}_low"])
+        entries = zip(marks, text.format_estimates(mean, margins), strict=True)
+        table[name] = [markup.get(mark, "%s") % show(entry) for mark, entry in entries]
+    caption = text.means_caption(results, per_step, confidence, f"Mean {', '.join(variables)}")
+    if tests := " or ".join(dict.fromkeys(methods.values())):
+        caption += f" Bold: the best. {markup['word']}: not shown to be worse than it, by {tests}."
+    axes = set(table.index.names[1:])
+    if across is None and single and axes and axes.isdisjoint(shown.own):
+        across = "policy"
+    return _pivot(text.order_by_cell(table, shown), across, show), caption
 
 
-def _columns_and_caption(
-    source: xr.Dataset | pd.DataFrame, tie_style: str, options: dict[str, Any]
+def _pivot(table: pd.DataFrame, across: str | None, show: Callable[[str], str]) -> list[TextColumn]:
+    """Give each value of `across` a column for each variable."""
+    parts = [("", table)]
+    if across is not None:
+        prefix = "" if across in ("policy", "env") else f"{show(across)} = "
+        parts = [
+            (prefix + show(text.format_name(value)), part.reset_index(across, drop=True))
+            for value, part in table.groupby(across, sort=False)
+        ]
+    columns = text.format_columns(parts[0][1][[]], show)
+    for (value, part), name in itertools.product(parts, table.columns):
+        heading, group = (value, "") if value and len(table.columns) == 1 else (show(name), value)
+        columns.append(TextColumn(heading, list(part[name]), ">", group))
+    return columns
+
+
+def _typeset(
+    source: xr.Dataset | pd.DataFrame,
+    escape: Callable[[str], str],
+    markup: dict[str, str],
+    /,
+    **options: Any,
 ) -> tuple[list[TextColumn], str]:
+    """The columns and the caption, escaped apart from the user's `names`."""
+    names = selection.check_names(options.pop("names", None))
+
+    def show(cell: str) -> str:
+        return names.get(cell, escape(cell))
+
     if not isinstance(source, pd.DataFrame):
-        return _ranked_means(source, tie_style, **options)
-    if options:
+        columns, caption = _ranked_means(source, show, markup, **options)
+    elif options:
         raise InputError(f"{', '.join(options)}: for results only, not for a finished table")
-    return format_columns(source), format_name(source.attrs.get("note", ""))
+    else:
+        columns, caption = text.format_columns(source, show), source.attrs.get("note", "")
+    return columns, escape(text.format_name(caption))
 
 
-def _format_rows(
-    columns: list[TextColumn], escape: Callable[[str], str], best: str, tie: str
-) -> list[tuple[str, ...]]:
-    """The headings, then the rows, escaped. `best` and `tie` are templates for marked cells."""
-    templates = {"best": best, "tie": tie, "": "{}"}
-    formatted = []
-    for heading, cells, _, marks in columns:
-        entries = [(heading, ""), *itertools.zip_longest(cells, marks, fillvalue="")]
-        formatted.append([templates[mark].format(escape(text)) for text, mark in entries])
-    return list(zip(*formatted, strict=True))
-
-
-def _escape_latex(text: str) -> str:
-    escaped = _NEGATIVE_NUMBER.sub("−", text).translate(_LATEX)
+def _escape_latex(cell: str) -> str:
+    escaped = _NEGATIVE_NUMBER.sub("−", cell).translate(_LATEX)
     return re.sub(r"([-'])(?=\1)", r"\1{}", escaped)  # or "--" would be set as a dash
 
 
-def _escape_markdown(text: str) -> str:
+def _escape_markdown(cell: str) -> str:
     # An underscore inside a word marks nothing up, and most names have one.
-    return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-
-def _join_and_write(lines: list[str], path: _Path | None, overwrite: bool) -> str:
-    text = "\n".join([*lines, ""])
-    if path is not None:
-        _write_file(path, text.encode(), overwrite)
-    return text
+    return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell)
 
 
 def to_latex(
@@ -237,7 +198,7 @@ def to_latex(
     /,
     *,
     overwrite: bool = False,
-    **options: Selection,
+    **options: Any,
 ) -> str:
     r"""A `tabular` for the booktabs package, which is also written to `path` if one is given.
 
@@ -246,8 +207,9 @@ def to_latex(
     that of `compare`, is typeset as it is. A comment on the first line holds a caption.
 
     Args:
-        options: for results, those of `compare` but `versus`, and `across`, the axis whose values
-            head the columns. By default the policies do.
+        options: `names`, LaTeX for axes, variables or policies, such as `{"delta": r"$\delta$"}`.
+            For results, also those of `compare` but `versus`, where `variable` may be a list, and
+            `across`, the axis whose values head the columns.
 
     >>> import bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -255,13 +217,19 @@ def to_latex(
     >>> print(bw.stats.to_latex(results, across="gap").splitlines()[3])
     policy & gap = 0.1 & gap = 0.5 \\
     """
-    columns, caption = _columns_and_caption(results, "Underlined", options)
-    rows = _format_rows(columns, _escape_latex, r"\textbf{{\boldmath {}}}", r"\underline{{{}}}")
+    markup = {"best": r"\textbf{\boldmath %s}", "tie": r"\underline{%s}", "word": "Underlined"}
+    columns, caption = _typeset(results, _escape_latex, markup, **options)
+    rows = zip(*([column.heading, *column.cells] for column in columns), strict=True)
     header, *body = (" & ".join(row) + r" \\" for row in rows)
     aligns = "".join("l" if column.align == "<" else "r" for column in columns)
-    lines = [f"% {_escape_latex(caption)}"] if caption else []
-    lines += [rf"\begin{{tabular}}{{{aligns}}}", r"\toprule", header, r"\midrule", *body]
-    return _join_and_write([*lines, r"\bottomrule", r"\end{tabular}"], path, overwrite)
+    lines = [f"% {caption}"] * bool(caption) + [rf"\begin{{tabular}}{{{aligns}}}", r"\toprule"]
+    if any(groups := Counter(column.group for column in columns)):
+        spans = (rf"\multicolumn{{{size}}}{{c}}{{{group}}}" for group, size in groups.items())
+        ends = zip(groups, itertools.accumulate(groups.values()), strict=True)
+        rules = (rf"\cmidrule(lr){{{end - groups[x] + 1}-{end}}}" for x, end in ends if x)
+        lines += [" & ".join(spans) + r" \\", " ".join(rules)]
+    lines += [header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
+    return _write(path, "\n".join(lines), overwrite)
 
 
 def markdown_rows(
@@ -279,7 +247,7 @@ def to_markdown(
     /,
     *,
     overwrite: bool = False,
-    **options: Selection,
+    **options: Any,
 ) -> str:
     """The table of `to_latex` as Markdown, with the ties in italics and the caption beneath.
 
@@ -289,9 +257,9 @@ def to_markdown(
     >>> print(bw.stats.to_markdown(results).splitlines()[0])
     | gap | ucb | wiw |
     """
-    columns, caption = _columns_and_caption(results, "Italic", options)
-    header, *body = _format_rows(columns, _escape_markdown, "**{}**", "*{}*")
+    markup = {"best": "**%s**", "tie": "*%s*", "word": "Italic"}
+    columns, caption = _typeset(results, _escape_markdown, markup, **options)
+    header = [", ".join(filter(None, [column.heading, column.group])) for column in columns]
     aligns = [":---" if column.align == "<" else "---:" for column in columns]
-    lines = markdown_rows(header, body, aligns)
-    lines += ["", _escape_markdown(caption)] if caption else []
-    return _join_and_write(lines, path, overwrite)
+    lines = markdown_rows(header, list(zip(*(x.cells for x in columns), strict=True)), aligns)
+    return _write(path, "\n".join([*lines, f"\n{caption}\n" if caption else ""]), overwrite)

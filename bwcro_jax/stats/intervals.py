@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import special
 
 from bwcro_jax.errors import InputError
+from bwcro_jax.stats.selection import PROPORTIONS
 
 # Not a Dataset, in which `mean` would clash with the axis of that name that `one_armed` has.
 Interval = dict[str, xr.DataArray]
@@ -22,8 +23,8 @@ def upper_tail(confidence: float) -> float:
 
 
 def is_proportion(values: xr.DataArray) -> bool:
-    # A partial result holds `ended_on_best` as floats, to have room for NaN.
-    return values.dtype == bool or values.name == "ended_on_best"
+    # A partial result holds them as floats, to have room for NaN.
+    return values.dtype == bool or values.name in PROPORTIONS
 
 
 def t_interval(

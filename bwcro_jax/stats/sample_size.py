@@ -12,7 +12,7 @@ from scipy import special
 from bwcro_jax.errors import InputError
 from bwcro_jax.stats.comparisons import paired
 from bwcro_jax.stats.intervals import upper_tail
-from bwcro_jax.stats.selection import Selection, other_policies, resolve_variable, select
+from bwcro_jax.stats.selection import Selection, resolve_variable, select, split_policies
 from bwcro_jax.stats.tables import summary
 
 # Student's t needs about z²/2 more trials than the normal distribution does, and z stays below 9.
@@ -65,7 +65,7 @@ def trials_needed(
         pilot = summary(results, variable, **options)
         estimate, low, high = (pilot[variable + suffix] for suffix in ("", "_low", "_high"))
     else:
-        others = other_policies(results, versus)
+        others, versus = split_policies(results, versus, variable)
         # Only the width is read, so either direction will do.
         pilot = paired(results, others, versus, variable, better="less", **options)
         estimate, low, high = pilot["difference"], pilot["low"], pilot["high"]

@@ -1,6 +1,8 @@
 """Selecting cells, policies and variables from a result, with errors that list the choices."""
 
-from collections.abc import Mapping, Sequence
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import numpy as np
@@ -13,17 +15,14 @@ Value = str | bool | int | float  # one coordinate of an axis
 Selection = Value | Sequence[Value] | ArrayLike
 Better = Literal["less", "more"]
 
-_BETTER = {
-    **dict.fromkeys(("regret", "action_regret", "spent"), "less"),
+DIRECTIONS: dict[str, Better] = {
+    **dict.fromkeys(("regret", "action_regret", "hindsight_regret", "spent"), "less"),
     **dict.fromkeys(("labels", "labels_by_arm", "labels_by_source"), "less"),
     **dict.fromkeys(("reward", "ended_on_best"), "more"),
 }
-_NOT_TOTALS = ("ended_on_best", "steps", "final_arm")
+PROPORTIONS = ("ended_on_best", "stopped")
+NOT_TOTALS = (*PROPORTIONS, "steps", "final_arm", "last_label")
 _NOT_AXES = ("policy", "trial", "point")
-
-
-class NoDirectionError(InputError):
-    """It is unknown whether less or more of a variable is better."""
 
 
 def format_value(value: Value) -> str:
@@ -68,6 +67,20 @@ def resolve_variable(results: xr.Dataset, name: str | None) -> str:
     raise InputError(unknown("variable", name, known))
 
 
+def resolve_variables(results: xr.Dataset, names: str | Sequence[str] | None) -> list[str]:
+    """Validate one variable's name, or several."""
+    listed = np.asarray(names, object).ravel().tolist() or [None]
+    return [resolve_variable(results, name) for name in dict.fromkeys(listed)]
+
+
+def check_names(names: object) -> Mapping[str, str]:
+    """Validate the user's own text, such as mathematics, for axes, variables and policies."""
+    names = {} if names is None else names
+    if not isinstance(names, Mapping) or not all(isinstance(x, str) for x in names.values()):
+        raise InputError(rf"names = {names!r}: should be text by name, as {{'gap': r'$\Delta$'}}")
+    return names
+
+
 def check_choice(name: str, value: object, choices: object) -> None:
     """Raise `InputError` unless `value` is a member of the `Literal` type `choices`."""
     if value not in get_args(choices):
@@ -76,9 +89,9 @@ def check_choice(name: str, value: object, choices: object) -> None:
 
 def loss_sign(variable: str, better: Better | None = None) -> int:
     """1 if less of a variable is better and −1 if more is, so that sign · value is a loss."""
-    direction = _BETTER.get(variable) if better is None else better
+    direction = DIRECTIONS.get(variable) if better is None else better
     if direction is None:
-        raise NoDirectionError(
+        raise InputError(
             f'is less or more {variable} better? Say so with better="less" or "more" (--better)'
         )
     check_choice("better", direction, Better)
@@ -123,13 +136,14 @@ def select(results: xr.Dataset, at: Mapping[str, Selection]) -> xr.Dataset:
     fixed = fixed_values(results)
     axes = axes_of(results, *variables_of(results))
     results = results.assign_coords({name: results[name] for name in axes if name not in results})
+    # Noted first, because a selection hides which axes make a difference.
+    results = results.assign_attrs(lacked_axes=lacked_axes(results))
     known = ["policy", *axes, *fixed]
     for name, wanted in at.items():
         if name not in known:
             raise InputError(unknown("axis", name, known))
         values = np.atleast_1d(results[name].values).tolist()
-        requested = np.asarray(wanted, object).ravel().tolist()
-        if not requested:
+        if not (requested := np.asarray(wanted, object).ravel().tolist()):
             raise InputError(f"{name} is an empty list; select at least one value")
         positions = list(dict.fromkeys(_find_index(name, values, one) for one in requested))
         if name not in fixed:
@@ -137,23 +151,52 @@ def select(results: xr.Dataset, at: Mapping[str, Selection]) -> xr.Dataset:
     return results
 
 
-def other_policies(results: xr.Dataset, versus: str) -> list[str]:
-    """The names of all policies except `versus`. There must be at least one."""
-    select(results, {"policy": versus})
-    if not (others := [name for name in policies_of(results) if name != versus]):
-        raise InputError(f"versus needs a second policy, and there is only {versus!r}")
-    return others
+def split_policies(results: xr.Dataset, versus: str, variable: str) -> tuple[list[str], str]:
+    """The other policies, and the baseline `versus`, which must have the variable."""
+    name, *more = policies_of(drop_unreported(select(results, {"policy": versus}), variable))
+    if more:
+        raise InputError(f"compare against one policy, not {versus!r}")
+    if not (others := [other for other in policies_of(results) if other != name]):
+        raise InputError(f"versus needs a second policy, and there is only {name!r}")
+    return others, name
 
 
-def is_constant_along(results: xr.Dataset, axis: str) -> bool:
-    """Whether the results are the same all along an axis, as when only another policy has it."""
-    varying = (values for values in results.variables.values() if axis in values.dims)
-    # The horizon always matters, since per-step values are divided by it.
-    return axis != "horizon" and all(
-        values.broadcast_equals(values.isel({axis: 0}))
-        for values in varying
-        if values.dims != (axis,)
-    )
+def varying_axes(results: xr.Dataset, axes: Iterable[str]) -> list[str]:
+    """Those of the `axes` along which the results differ."""
+
+    def varies(axis: str) -> bool:
+        arrays = (x for x in results.variables.values() if axis in x.dims and x.dims != (axis,))
+        # The horizon always matters, since per-step values are divided by it.
+        return axis == "horizon" or not all(x.broadcast_equals(x.isel({axis: 0})) for x in arrays)
+
+    return [axis for axis in axes if results.sizes[axis] > 1 and varies(axis)]
+
+
+def lacked_axes(results: xr.Dataset) -> dict[tuple[str, str], list[str]]:
+    """By `("policy", axis)` or `("env", axis)`, those that are only repeated along the axis.
+
+    The attribute `axes` says so for policies. Otherwise it is inferred from equal results, along
+    the axes that are named after a list in the spec of some policy, or of some environment.
+    """
+    if "lacked_axes" in results.attrs:
+        return results.attrs["lacked_axes"]
+    spec, ran = (json.loads(results.attrs.get(key, "{}")) for key in ("spec", "axes"))
+    axes, listed = set(axes_of(results)) - {"env", "horizon", "cost"}, set().union(*ran.values())
+    lacks: dict[tuple[str, str], list[str]] = {}
+    for owner, table in {"policy": "policies", "env": "env"}.items():
+        keys = "|".join(re.findall(r'"(\w+)": \[', json.dumps(spec.get(table)))) if spec else ".*"
+        named = [x for x in axes if re.fullmatch(rf"({owner}_)?({keys})(_\d+)?", x)]
+        for place, name in enumerate(np.atleast_1d(results.coords.get(owner, [])).tolist()):
+            part = results.isel({owner: place}, missing_dims="ignore")
+            if owner == "policy" and name in ran:
+                found = axes & listed - set(ran[name])
+            else:
+                begun = any(part[variable].count() for variable in variables_of(part))
+                found = {x for x in named if begun and part.sizes[x] > 1}
+                found -= set(varying_axes(part, found))
+            for axis in found:
+                lacks.setdefault((owner, axis), []).append(name)
+    return dict(sorted(lacks.items()))
 
 
 def squeeze_axes(results: xr.Dataset, keep: Sequence[str] = (), *variables: str) -> xr.Dataset:
@@ -163,15 +206,15 @@ def squeeze_axes(results: xr.Dataset, keep: Sequence[str] = (), *variables: str)
     """
     axes = axes_of(results, *variables)
     for name in keep:
+        if name in fixed_values(results):
+            raise InputError(f"{name} has one value in these results, so it is not an axis")
         if name not in axes:
-            if name in results.coords and results[name].ndim == 0:
-                raise InputError(f"{name} has one value in these results, so it is not an axis")
             raise InputError(unknown("axis", name, axes))
     others = [name for name in axes if name not in keep]
-    several = [name for name in others if results.sizes[name] > 1]
-    if left := [name for name in several if not is_constant_along(results, name)]:
+    if left := varying_axes(results, others):
         example = ", ".join(f"{name}={results[name].values.tolist()[0]!r}" for name in left)
         raise InputError(f"select one value of {' and of '.join(left)}, such as {example}")
+    several = [name for name in others if results.sizes[name] > 1]
     return results.isel(dict.fromkeys(others, 0)).drop_vars(several, errors="ignore")
 
 
@@ -188,15 +231,10 @@ def drop_unreported(results: xr.Dataset, variable: str, along: str = "policy") -
     return results.isel({along: kept.values})
 
 
-def is_total(variable: str) -> bool:
-    """Whether it makes sense to divide a variable by the steps."""
-    return variable not in _NOT_TOTALS
-
-
 def trial_values(results: xr.Dataset, variable: str, per_step: bool) -> xr.DataArray:
     """A variable's totals, or those divided by the steps that each trial had."""
     values = results[variable]
-    if not per_step or not is_total(variable):
+    if not per_step or variable in NOT_TOTALS:
         return values
     steps = results["horizon"]
     if "steps" in results:  # NaN in any environment that is not a replay

@@ -7,32 +7,12 @@ import pandas as pd
 import xarray as xr
 
 from bwcro_jax.errors import InputError
+from bwcro_jax.stats import selection
 from bwcro_jax.stats.intervals import mean_interval, trial_quantiles, wilson_interval
-from bwcro_jax.stats.selection import (
-    Selection,
-    axes_of,
-    format_value,
-    resolve_variable,
-    select,
-    trial_values,
-    variables_of,
-)
+from bwcro_jax.stats.rows import Rows
+from bwcro_jax.stats.selection import Selection, axes_of, select, trial_values, variables_of
 
-_COUNTS = ("labels", "ended_on_best", "steps", "events", "final_arm")
-
-
-def to_frame(columns: dict[str, xr.DataArray], dims: list[str]) -> pd.DataFrame:
-    """A DataFrame of the `columns`, indexed by the product of the `dims`."""
-    return xr.Dataset(columns).reset_coords(drop=True).to_dataframe(dims)
-
-
-def _scalar_variables(results: xr.Dataset) -> list[str]:
-    """The variables with one number per trial, except `final_arm`, which has no useful mean."""
-    return [
-        name
-        for name in variables_of(results)
-        if name != "final_arm" and axes_of(results, name) == axes_of(results)
-    ]
+_COUNTS = ("labels", "ended_on_best", "stopped", "last_label", "steps", "events", "final_arm")
 
 
 def summary(
@@ -48,6 +28,7 @@ def summary(
 
     The columns are `trials`, the number finished, then `<variable>`, `<variable>_se`,
     `<variable>_low` and `<variable>_high`. The interval is Student's, or Wilson's for a proportion.
+    There is a row for each setting that was run: an axis that only other policies have is NaN.
 
     Args:
         variables: which ones; by default all that are one number for each trial. One with a
@@ -65,16 +46,15 @@ def summary(
            0.5      50  1000.0        0.0      1000.0       1000.0
     """
     results = select(results, at)
-    names = [variables] if isinstance(variables, str) else variables or _scalar_variables(results)
-    columns: dict[str, xr.DataArray] = {}
+    scalars = [name for name in variables_of(results) if axes_of(results, name) == axes_of(results)]
+    scalars = [name for name in scalars if name != "final_arm"]  # an arm has no mean
+    rows = Rows(results, *(names := selection.resolve_variables(results, variables or scalars)))
+    columns = {"trials": np.array(0)}
     for name in names:
-        values = trial_values(results, resolve_variable(results, name), per_step)
-        interval = mean_interval(values, confidence)
-        counted = columns.get("trials", interval["trials"])
-        columns["trials"] = counted.where(counted > interval["trials"], interval["trials"])
-        columns[name] = interval["mean"]
-        columns |= {f"{name}_{part}": interval[part] for part in ("se", "low", "high")}
-    return to_frame(columns, ["policy", *axes_of(results, *names)])
+        interval = mean_interval(rows.take(trial_values(results, name, per_step)), confidence)
+        columns["trials"] = np.maximum(columns["trials"], interval.pop("trials").values)
+        columns |= {name if k == "mean" else f"{name}_{k}": x.values for k, x in interval.items()}
+    return pd.DataFrame(columns, rows.index())
 
 
 def quantiles(
@@ -97,18 +77,18 @@ def quantiles(
     {'trials': 50.0, '50%': 1000.0, '100%': 1000.0}
     """
     results = select(results, at)
-    variable = resolve_variable(results, variable)
-    values = trial_values(results, variable, per_step)
+    rows = Rows(results, variable := selection.resolve_variable(results, variable))
+    values = rows.take(trial_values(results, variable, per_step))
     by_level = zip(trial_quantiles(values, levels), levels, strict=True)
     columns = {"trials": values.count("trial")} | {f"{100 * q:g}%": part for part, q in by_level}
-    table = to_frame(columns, ["policy", *axes_of(results, variable)])
+    table = pd.DataFrame(columns, rows.index())
     table.attrs["note"] = f"Quantiles of {variable}{' per step' if per_step else ''} over trials."
     return table
 
 
 def _final_arm_names(results: xr.Dataset) -> xr.DataArray:
     """`final_arm` as text: an arm's name, or else its number. NaN for an unfinished trial."""
-    final = results[resolve_variable(results, "final_arm")].reset_coords(drop=True)
+    final = results[selection.resolve_variable(results, "final_arm")].reset_coords(drop=True)
     arms = final.fillna(0).astype(int)
     numbers = np.arange(int(arms.max()) + 1).astype(str).astype(object)
     names = arms.copy(data=numbers[arms.values])
@@ -136,36 +116,31 @@ def choices(results: xr.Dataset, /, *, confidence: float = 0.95, **at: Selection
     >>> bw.stats.choices(results).share.to_dict()
     {('successive_halving', 'large'): 1.0}
     """
-    results = select(results, at)
-    dims = ["policy", *axes_of(results)]
-    names = _final_arm_names(results).transpose(*dims, "trial")
-    cells = names.isel(trial=0, drop=True).to_series().index.to_frame(index=False)
-    trials = pd.DataFrame(names.values.reshape(len(cells), -1)).stack().dropna()
-    counts = trials.groupby(level=0).value_counts()
-    cell, choice = (counts.index.get_level_values(level) for level in (0, 1))
-    finished = xr.DataArray(counts.groupby(level=0).transform("sum").to_numpy())
-    share = xr.DataArray(counts.to_numpy()) / finished
-    ends = wilson_interval(share, finished, confidence)
-    columns = {"trials": finished, "share": share} | {f"share_{end}": ends[end] for end in ends}
-    index = pd.MultiIndex.from_frame(cells.iloc[cell].assign(choice=choice))
-    table = pd.DataFrame({name: values.values for name, values in columns.items()}, index)
-    table.attrs["note"] = (
-        f"The share of trials that ended on each arm, with {100 * confidence:g}% limits."
-    )
-    return table
+    rows = Rows(results := select(results, at))
+    trials = pd.DataFrame(rows.take(_final_arm_names(results)).values).stack().dropna()
+    counts = trials.groupby(level=0).value_counts().rename_axis(["row", "choice"])
+    finished = counts.groupby("row").transform("sum")
+    table = pd.DataFrame({"trials": finished, "share": counts / finished}).reset_index("choice")
+    ends = wilson_interval(xr.DataArray(table["share"]), xr.DataArray(table["trials"]), confidence)
+    table = table.assign(share_low=ends["low"].values, share_high=ends["high"].values)
+    table.index = rows.index(rows.places.iloc[table.index])
+    level = f"{100 * confidence:g}%"
+    table.attrs["note"] = f"The share of trials that ended on each arm, with {level} limits."
+    return table.set_index("choice", append=True)
 
 
-def trial_table(results: xr.Dataset) -> pd.DataFrame:
+def trial_table(results: xr.Dataset, variables: str | Sequence[str] | None = None) -> pd.DataFrame:
     """One row for each finished trial. An array has a column for each entry: `pulls[arm=0]`."""
-    dims = ["policy", *axes_of(results), "trial"]
-    columns = {}
-    for name in variables_of(results):
-        inner = [dim for dim in axes_of(results, name) if dim not in dims]
+    rows, columns = Rows(results), {}
+    for name in selection.resolve_variables(results, variables or variables_of(results)):
+        inner = [dim for dim in axes_of(results, name) if dim not in rows.dims]
         for place in np.ndindex(*(results.sizes[dim] for dim in inner)):
             entry = results[name].isel(dict(zip(inner, place, strict=True)))
-            where = ", ".join(f"{dim}={format_value(entry[dim].item())}" for dim in inner)
-            columns[f"{name}[{where}]" if inner else name] = entry.reset_coords(drop=True)
+            where = ", ".join(f"{dim}={selection.format_value(entry[dim].item())}" for dim in inner)
+            columns[f"{name}[{where}]" if inner else name] = entry
     if "arm_name" in results.coords and "final_arm" in columns:
         columns["arm_name"] = _final_arm_names(results)
-    table = to_frame(columns, dims).dropna(how="all")
+    places = rows.places.merge(pd.DataFrame({"trial": range(results.sizes["trial"])}), "cross")
+    flat = {name: rows.take(values).values.ravel() for name, values in columns.items()}
+    table = pd.DataFrame(flat, rows.index(places)).dropna(how="all")
     return table.astype({name: "Int64" for name in _COUNTS if name in columns})

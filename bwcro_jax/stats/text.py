@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bwcro_jax.stats.selection import Value, format_value, select, variables_of
+from bwcro_jax.stats.rows import Rows
+from bwcro_jax.stats.selection import PROPORTIONS, format_value, resolve_variables, select
 from bwcro_jax.stats.tables import choices, summary
 
 _MAIN = ("regret", "labels", "reward", "steps", "ended_on_best")
@@ -18,12 +19,10 @@ _MISSING = "-"
 
 
 class TextColumn(NamedTuple):
-    """A formatted column. `marks` has "best", "tie" or "" for each cell, or is empty."""
-
     heading: str
     cells: list[str]
     align: Literal["<", ">"] = ">"
-    marks: Sequence[str] = ()
+    group: str = ""  # a heading over several columns
 
 
 def _choose_decimals(means: Iterable[float], margins: Iterable[float]) -> int:
@@ -51,32 +50,32 @@ def format_estimates(
     return [_format_number(x, decimals) + tail for x, tail in zip(means, tails, strict=True)]
 
 
-def format_name(name: Value) -> str:
+def format_name(name: Any) -> str:
     """A name or coordinate as one line of text, quoted if it has control characters."""
-    text = format_value(name)
+    text = _MISSING if pd.isna(name) else format_value(name)
     return text if text.isprintable() else repr(text)
 
 
-def _order_by_cell(table: pd.DataFrame, rows: int | None) -> pd.DataFrame:
-    """The first `rows` rows, after reordering so that the policies of one cell are adjacent."""
-    policies = len(table.index.unique("policy"))
-    cells = len(table) // policies
-    shown = len(table) if rows is None else min(len(table), rows // policies * policies or rows)
-    return table.iloc[[row % policies * cells + row // policies for row in range(shown)]]
+def order_by_cell(table: pd.DataFrame, rows: Rows, most: int | None = None) -> pd.DataFrame:
+    """Put each cell's rows together, and keep the whole cells that fit in `most` rows.
+
+    The index becomes the cell, the policy, and then the axes that only some policies have.
+    """
+    cells = rows.cells(table.index.to_frame(index=False))
+    table, cells = table.iloc[np.argsort(cells, kind="stable")], np.sort(cells)
+    if most is not None and most < len(table):
+        table = table.iloc[: np.searchsorted(cells, cells[most]) or most]
+    levels = sorted(
+        map(str, table.index.names), key=lambda name: (name in rows.own, name == "policy")
+    )
+    return table.reorder_levels(levels) if len(levels) > 1 else table
 
 
-def _format_level(table: pd.DataFrame, name: str) -> list[str]:
-    return list(map(format_name, table.index.get_level_values(name)))
-
-
-def _index_columns(table: pd.DataFrame, results: xr.Dataset) -> list[TextColumn]:
-    """The axes, the policy, and the number of trials if some are unfinished."""
-    axes = map(str, table.index.names[1:])
-    columns = [TextColumn(name, _format_level(table, name)) for name in axes]
-    columns.append(TextColumn("policy", _format_level(table, "policy"), "<"))
-    if (table["trials"] < results.sizes["trial"]).any():
-        columns.append(TextColumn("trials", [f"{count:,}" for count in table["trials"]]))
-    return columns
+def _key_columns(table: pd.DataFrame, results: xr.Dataset) -> list[TextColumn]:
+    """The index, with the axes on the right, and the number of trials if some are unfinished."""
+    unfinished = (table["trials"] < results.sizes["trial"]).any()
+    columns = format_columns(table[["trials"] if unfinished else []])
+    return [x if x.heading == "policy" else x._replace(align=">") for x in columns]
 
 
 def _format_p_value(p: float) -> str:
@@ -91,7 +90,7 @@ def _format_column(table: pd.DataFrame, name: Hashable, values: pd.Series) -> Te
     if pd.api.types.is_integer_dtype(values):
         return TextColumn(heading, [_MISSING if n is pd.NA else f"{n:,}" for n in values])
     if not pd.api.types.is_float_dtype(values):
-        return TextColumn(heading, list(map(format_name, values.fillna(_MISSING))), "<")
+        return TextColumn(heading, list(map(format_name, values)), "<")
     # An interval is rounded like its estimate, and a quantile like the median.
     stem = re.sub(r"_(se|low|high)$", "", re.sub(r"^(se|low|high)$", "difference", heading))
     stem = "50%" if re.fullmatch(r"[\d.]+%", heading) else stem
@@ -100,17 +99,19 @@ def _format_column(table: pd.DataFrame, name: Hashable, values: pd.Series) -> Te
     return TextColumn(heading, [_format_number(x, decimals) for x in values.astype(float)])
 
 
-def format_columns(table: pd.DataFrame) -> list[TextColumn]:
+def format_columns(table: pd.DataFrame, escape: Callable[[str], str] = str) -> list[TextColumn]:
     """Any table's named index and columns as text."""
-    keys = [str(name) for name in table.index.names if name is not None]
-    index = [TextColumn(format_name(name), _format_level(table, name), "<") for name in keys]
-    return index + [_format_column(table, name, values) for name, values in table.items()]
+    levels = [str(name) for name in table.index.names if name is not None]
+    keys = {name: table.index.get_level_values(name) for name in levels}
+    index = [TextColumn(format_name(k), list(map(format_name, x)), "<") for k, x in keys.items()]
+    columns = index + [_format_column(table, name, values) for name, values in table.items()]
+    return [TextColumn(escape(x.heading), list(map(escape, x.cells)), x.align) for x in columns]
 
 
 def format_table(columns: list[TextColumn], caption: str, total: int = 0) -> str:
     """Align columns for a terminal. `total` is the number of rows before any were left out."""
     padded = []
-    for heading, cells, align, _ in columns:
+    for heading, cells, align, *_ in columns:
         width = max(map(len, [heading, *cells]))
         padded.append([f"{cell:{align}{width}}" for cell in (heading, *cells)])
     lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
@@ -119,64 +120,45 @@ def format_table(columns: list[TextColumn], caption: str, total: int = 0) -> str
     return "\n".join([*lines, caption])
 
 
-def means_caption(results: xr.Dataset, per_step: bool, confidence: float) -> str:
+def means_caption(results: xr.Dataset, per_step: bool, confidence: float, what: str) -> str:
     trials = results.sizes["trial"]
     masked = "labels" in results and bool(results["labels"].isnull().any())
     partly = "up to " if masked or results.attrs.get("finished", 1) < 1 else ""
     over = "of 1 trial" if trials == 1 else f"over {partly}{trials:,} trials"
     interval = f", ± a {100 * confidence:g}% interval" if trials > 1 else ""
-    return f"Means {'per step ' if per_step else ''}{over}{interval}."
-
-
-def _commonest_arm_column(results: xr.Dataset, table: pd.DataFrame) -> TextColumn:
-    """The arm on which most trials of each row ended."""
-    shares = choices(results).reset_index("choice")
-    usual = shares[~shares.index.duplicated()].reindex(table.index)
-    cells = [
-        _MISSING if math.isnan(share) else f"{format_name(name)} ({share:.1%})"
-        for name, share in zip(usual["choice"], usual["share"], strict=True)
-    ]
-    return TextColumn("usual final_arm", cells, "<")
+    return f"{what} {'per step ' if per_step else ''}{over}{interval}."
 
 
 def table_text(
     results: xr.Dataset,
-    variable: str | None = None,
+    variable: str | Sequence[str] | None = None,
     *,
     rows: int | None = 40,
     per_step: bool = False,
     confidence: float = 0.95,
 ) -> str:
-    """The means and intervals of one variable, or of the main ones, in at most `rows` rows."""
+    """The means and intervals of some variables, or of the main ones, in at most `rows` rows."""
     results = select(results, {})
-    names = [variable] if variable else [name for name in _MAIN if name in variables_of(results)]
+    names = resolve_variables(results, variable or [name for name in _MAIN if name in results])
     whole = summary(results, names, per_step=per_step, confidence=confidence)
-    table = _order_by_cell(whole, rows)
-    columns = _index_columns(table, results)
+    table = order_by_cell(whole, Rows(results), rows)
+    columns = _key_columns(table, results)
     for name in names:
-        if name == "ended_on_best":
+        if name in PROPORTIONS:
             cells = [_MISSING if math.isnan(share) else f"{share:.1%}" for share in table[name]]
         else:
             cells = format_estimates(table[name], table[f"{name}_high"] - table[name], pad=True)
         columns.append(TextColumn(name, cells))
-    if variable is None and "arm_name" in results.coords and "final_arm" in results:
-        columns.append(_commonest_arm_column(results, table))
-    return format_table(columns, means_caption(results, per_step, confidence), len(whole))
+    if not variable and "arm_name" in results.coords and "final_arm" in results:
+        shares = choices(results).reset_index("choice")
+        arms = shares["choice"].map(format_name) + shares["share"].map(" ({:.1%})".format)
+        usual = order_by_cell(whole.assign(arm=arms[~arms.index.duplicated()]), Rows(results), rows)
+        columns.append(TextColumn("usual final_arm", list(map(format_name, usual["arm"])), "<"))
+    return format_table(columns, means_caption(results, per_step, confidence, "Means"), len(whole))
 
 
-def paired_text(
-    results: xr.Dataset, table: pd.DataFrame, variable: str, per_step: bool, confidence: float
-) -> str:
+def paired_text(results: xr.Dataset, table: pd.DataFrame) -> str:
     """Format every row of a table from `paired` for a terminal."""
-    table = _order_by_cell(table, None)
-    decimals = _choose_decimals(table["difference"], table["high"] - table["low"])
-    columns = _index_columns(table, results)
-    for name in ("difference", "low", "high"):
-        columns.append(TextColumn(name, [_format_number(value, decimals) for value in table[name]]))
-    better = [format_name(name) or "undecided" for name in table["better"]]
-    columns.append(TextColumn("better", better, "<"))
-    caption = (
-        f"Each policy's {variable}{' per step' if per_step else ''} minus that of "
-        f"{table['versus'].iloc[0]!r}, trial by trial, with a {100 * confidence:g}% interval."
-    )
-    return format_table(columns, caption, len(table))
+    table = order_by_cell(table, Rows(results)).replace({"better": {"": "undecided"}})
+    shown = [_format_column(table, x, table[x]) for x in ("difference", "low", "high", "better")]
+    return format_table(_key_columns(table, results) + shown, table.attrs["note"])

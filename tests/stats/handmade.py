@@ -71,3 +71,17 @@ def with_an_own_axis():
     """Only b has the parameter `lead`, so a is repeated along it."""
     regret = [[[[1, 2, 3]] * 2, [[3, 5, 7]] * 2], [[[2, 3, 5], [4, 4, 9]], [[4, 5, 6], [9, 8, 8]]]]
     return handmade(regret, axes={"gap": [0.1, 0.2], "lead": [1, 2]})
+
+
+def with_two_own_axes(stated=True):
+    """a has `lead`, b has `mode`, and c neither. Each mean is 10 more at the second gap.
+
+    At the first, the means are 2 and 8 for a, 3 and 20 for b, and 30 for c, with as many labels.
+    """
+    spread = np.array([[-1, 0, 1], [1, 0, -1], [-1, 0, 1]]).reshape(3, 1, 1, 1, 3)
+    means = np.array([[[2, 2], [8, 8]], [[3, 20], [3, 20]], [[30, 30], [30, 30]]])
+    regret = means[:, None, :, :, None] + np.reshape([0, 10], (2, 1, 1, 1)) + spread
+    axes = {"gap": [0.1, 0.2], "lead": [1, 2_000_000], "mode": ["x", "y"]}
+    results = handmade(regret, axes=axes, labels=regret)
+    ran = {"a": ["gap", "lead"], "b": ["gap", "mode"], "c": ["gap"]}
+    return results.assign_attrs({"axes": json.dumps(ran)} if stated else {})

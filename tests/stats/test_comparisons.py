@@ -6,7 +6,15 @@ from pytest import approx
 import bwcro_jax as bw
 from bwcro_jax import InputError, stats
 from bwcro_jax.stats.comparisons import adjust_p_values
-from tests.stats.handmade import T_2, handmade, replayed, two_gaps, with_an_own_axis, with_metrics
+from tests.stats.handmade import (
+    T_2,
+    handmade,
+    replayed,
+    two_gaps,
+    with_an_own_axis,
+    with_metrics,
+    with_two_own_axes,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
@@ -61,7 +69,7 @@ def test_a_test_repeated_along_another_environments_axis_counts_once():
     regret[:, 1] = regret[:, 1, :1]
     results = handmade(regret, axes={"env": ["gapped", "plain"], "gap": [1, 2, 3]})
     table = stats.compare(results, correction="bonferroni")
-    assert (table.p_adjusted / table.p).tolist() == approx([3 + 1] * 6)
+    assert (table.p_adjusted / table.p).tolist() == approx([3 + 1] * 4)
 
 
 def test_proportions_and_constant_differences_are_judged_by_their_signs():
@@ -170,3 +178,17 @@ def test_proportions_that_never_disagree_still_have_an_interval():
 
 def test_a_replay_is_compared_on_reward():
     assert stats.paired(replayed(), "a", "b").difference.item() == 4
+
+
+def test_a_pair_has_a_row_for_each_setting_of_either():
+    table = stats.compare(with_two_own_axes(), correction="bonferroni", family="cell")
+    assert table.difference.xs(0.1, level="gap").tolist() == [-1, -18, 5, -12, -28, -22, -27, -10]
+    assert table.p_adjusted.tolist() == approx(np.minimum(8 * table.p, 1))
+    table = stats.paired(with_two_own_axes(), "a", "c", gap=0.2)
+    assert table.difference.to_dict() == {("a", 0.2, 1): -28, ("a", 0.2, 2_000_000): -22}
+
+
+def test_tests_are_the_same_in_chunks(monkeypatch):
+    whole = stats.compare(with_two_own_axes())
+    monkeypatch.setattr("bwcro_jax.stats.comparisons._CHUNK", 7)
+    assert stats.compare(with_two_own_axes()).equals(whole)

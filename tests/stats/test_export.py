@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from bwcro_jax import InputError, stats
-from tests.stats.handmade import AWKWARD, handmade, two_gaps, with_metrics
+from tests.stats.handmade import AWKWARD, handmade, two_gaps, with_metrics, with_two_own_axes
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
@@ -178,3 +178,52 @@ def test_csv_per_trial_has_a_column_for_each_entry_of_an_array(tmp_path):
     assert len(table) == 12
     assert table["pulls[arm=1]"].dropna().tolist() == [9, 8, 7, 7, 5, 3]
     assert table.final_arm.dtype == int
+
+
+def test_every_setting_of_every_policy_competes_in_its_cell():
+    assert stats.to_markdown(with_two_own_axes(), gap=0.1, correction="none").splitlines()[:7] == [
+        "| gap | policy | lead | mode | regret |",
+        "| :--- | :--- | :--- | :--- | ---: |",
+        "| 0.1 | a | 1 | - | **2.00 ± 2.48** |",
+        "| 0.1 | a | 2000000 | - | *8.00 ± 2.48* |",  # always worse by 6, but in only three trials
+        "| 0.1 | b | - | x | *3.00 ± 2.48* |",
+        "| 0.1 | b | - | y | 20.00 ± 2.48 |",
+        "| 0.1 | c | - | - | *30.00 ± 2.48* |",
+    ]
+
+
+def test_along_the_axis_across_each_column_is_a_cell():
+    table = stats.to_markdown(with_two_own_axes(), gap=0.1, mode="x", across="lead")
+    assert table.splitlines()[2:4] == [
+        "| 0.1 | a | - | **2.00 ± 2.48** | *8.00 ± 2.48* |",
+        "| 0.1 | b | x | *3.00 ± 2.48* | **3.00 ± 2.48** |",
+    ]
+
+
+def test_several_variables_are_each_marked_their_own_way(tmp_path):
+    results = ranked().assign(score=lambda results: results.regret)
+    options = {"variable": ["regret", "reward", "score"], "gap": 0.1}
+    assert stats.to_markdown(results, **options).splitlines()[:3:2] == [
+        "| gap | policy | regret | reward | score |",
+        "| 0.1 | a | **13.0 ± 4.1** | **-3.00 ± 4.11** | 13.0 ± 4.1 |",
+    ]
+    last = stats.to_markdown(results, **options, better="more").splitlines()[4]
+    assert last == "| 0.1 | c | 23.0 ± 5.4 | -13.00 ± 5.36 | **23.0 ± 5.4** |"
+    stats.to_csv(results, path := tmp_path / "t.csv", variable=["score", "labels"])
+    assert pd.read_csv(path).columns[3::4].tolist() == ["score", "labels"]
+
+
+def test_names_may_be_maths_and_an_axis_spans_its_variables():
+    names = {"gap": r"$\Delta$", "a": "$a_1$", "regret": "$R_T$", "elsewhere": "x"}
+    results = ranked().assign_coords(policy=["a", "$b$", "c"])
+    lines = stats.to_latex(results, variable=["regret", "labels"], across="gap", names=names)
+    assert lines.splitlines()[3:6] == [
+        r"\multicolumn{1}{c}{} & \multicolumn{2}{c}{$\Delta$ = 0.1} & "
+        r"\multicolumn{2}{c}{$\Delta$ = 0.2} \\",
+        r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}",
+        r"policy & $R_T$ & labels & $R_T$ & labels \\",
+    ]
+    assert [line.split(" & ")[0] for line in lines.splitlines()[7:9]] == ["$a_1$", r"\$b\$"]
+    assert r"$a_1$ & \$b\$ & 0.1" in stats.to_latex(stats.compare(results), names=names)
+    with pytest.raises(InputError, match="should be text by name"):
+        stats.to_latex(results, names=["gap"])

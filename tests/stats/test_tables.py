@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -10,7 +11,15 @@ from pytest import approx
 import bwcro_jax as bw
 from bwcro_jax import InputError, stats
 from bwcro_jax.stats.tables import trial_table
-from tests.stats.handmade import T_1, T_2, handmade, replayed, two_gaps, with_metrics
+from tests.stats.handmade import (
+    T_1,
+    T_2,
+    handmade,
+    replayed,
+    two_gaps,
+    with_metrics,
+    with_two_own_axes,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan
@@ -113,7 +122,8 @@ def test_the_text_table_counts_trials_when_some_are_missing():
 
 
 def test_the_text_table_is_bounded_and_ends_on_a_whole_cell():
-    lines = stats.table_text(handmade(np.ones((3, 500, 2)), axes={"gap": range(500)})).splitlines()
+    results = handmade(np.arange(3000).reshape(3, 500, 2), axes={"gap": range(500)})
+    lines = stats.table_text(results).splitlines()
     assert len(lines) == 1 + 39 + 2
     assert "1,461 more" in lines[-2]
 
@@ -215,3 +225,47 @@ def test_a_sweep_stores_the_names_and_the_commands_print_them(tmp_path, bwcro):
     assert results.arm_name.values.tolist() == [["007", "größer", ""], ["", "", ""]]
     bwcro("table", tmp_path / "out", "--variable", "final_arm", "--csv", tmp_path / "t.csv")
     assert pd.read_csv(tmp_path / "t.csv", dtype=str).choice.tolist() == ["007", "größer", "0", "1"]
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_tables_have_a_row_for_each_setting_that_was_run(stated):
+    results = with_two_own_axes(stated)
+    lines = stats.table_text(results, ["regret", "labels"]).splitlines()
+    assert [" ".join(line.split()) for line in lines[:7]] == [
+        "gap policy lead mode regret labels",
+        "0.1 a 1 - 2.0 ± 2.5 2.0 ± 2.5",
+        "0.1 a 2000000 - 8.0 ± 2.5 8.0 ± 2.5",
+        "0.1 b - x 3.0 ± 2.5 3.0 ± 2.5",
+        "0.1 b - y 20.0 ± 2.5 20.0 ± 2.5",
+        "0.1 c - - 30.0 ± 2.5 30.0 ± 2.5",
+        "0.2 a 1 - 12.0 ± 2.5 12.0 ± 2.5",
+    ]
+    assert stats.summary(results).loc["b", 0.2].regret.tolist() == [13, 30]
+    assert stats.summary(results, policy="c").regret.to_dict() == {("c", 0.1): 30, ("c", 0.2): 40}
+    assert stats.summary(results, lead=1).loc["c"].index.get_level_values("lead").isna().all()
+    results["final_arm"] = 0 * results.labels
+    tables = stats.quantiles(results), stats.choices(results), stats.trials_needed(results, 1)
+    assert [len(table) for table in (*tables, trial_table(results))] == [10, 10, 10, 30]
+
+
+def test_an_axis_that_made_no_difference_stays_if_it_is_known_to_have_been_run():
+    results = handmade(np.ones((2, 2, 3)), axes={"lead": [1, 2]})
+    assert len(stats.summary(results.assign_attrs(axes='{"a": ["lead"], "b": []}'))) == 3
+    assert len(stats.summary(results.assign_attrs(spec='{"env": {"lead": [1, 2]}}'))) == 4
+    assert len(stats.summary(results.where(results.policy == "z"))) == 4  # nothing has finished
+
+
+def test_an_environment_lacks_only_the_axes_of_other_environments():
+    regret = np.ones((1, 2, 2, 2, 3))
+    regret[:, 0] = np.arange(4).reshape(2, 2, 1)
+    results = handmade(regret, axes={"env": ["x", "y"], "gap_2": [1, 2], "lead": [1, 2]})
+    spec = {"env": {"x": {"gap": [1, 2]}, "y": {}}, "policies": {"a": {"base": {"lead": [1, 2]}}}}
+    index = stats.summary(results.assign_attrs(spec=json.dumps(spec))).loc["a", "y"].index
+    assert index.to_frame().to_csv(index=False).split() == ["gap_2,lead", ",1", ",2"]
+
+
+def test_stopped_is_a_proportion_and_the_last_label_is_no_total():
+    results = handmade([[1] * 10], stopped=[[1.0] * 8 + [0.0] * 2], last_label=[[7] * 10])
+    table = stats.summary(results, per_step=True).iloc[0]
+    assert [table.stopped_low, table.last_label] == approx([0.4902, 7], abs=1e-4)
+    assert "80.0%" in stats.table_text(results, "stopped")
