@@ -3,6 +3,7 @@
 import enum
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,6 @@ import typer
 from bwcro_jax.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
 _NUMERIC_KEYS = ("linewidth", "lw", "markersize", "ms", "alpha", "zorder")
@@ -37,6 +37,13 @@ _At = Annotated[
         help="Keep one value of an axis, or one policy, as in gap=0.1. Repeat it to keep more.",
     ),
 ]
+_Names = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=TEXT", help="Your own text for a name, which may be maths: gap=$g$."
+    ),
+]
+_Versus = Annotated[str | None, typer.Option(metavar="NAME", help="The policy to subtract.")]
 _Variable = Annotated[str | None, typer.Option(help="By default regret, or reward in a replay.")]
 _PerStep = Annotated[bool, typer.Option("--per-step", help="Divide totals by steps.")]
 _Confidence = Annotated[float, typer.Option(help="The level of intervals and tests.")]
@@ -59,18 +66,19 @@ _Better = Annotated[
 _ImageFormat = Annotated[ImageFormat, typer.Option("--format", case_sensitive=False)]
 
 
+def _split(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
+    if bad := [item for item in items or () if "=" not in item]:
+        raise InputError(f"{flag} {bad[0]}: should be NAME=VALUE, such as gap=0.1")
+    return [(name.strip(), value) for name, value in (item.split("=", 1) for item in items or ())]
+
+
 def _load(folder: Path, at: list[str] | None) -> "xr.Dataset":
     """Load a result, and keep what the `--at` options select."""
     from bwcro_jax.stats.selection import select
     from bwcro_jax.sweep.store import load
 
-    wanted: dict[str, list[str]] = {}
-    for item in at or ():
-        name, equals, value = item.partition("=")
-        if not equals:
-            raise InputError(f"--at {item}: should be NAME=VALUE, such as gap=0.1")
-        wanted.setdefault(name.strip(), []).append(value)
-    return select(load(folder), wanted)
+    pairs = _split("--at", at)
+    return select(load(folder), {name: [x for k, x in pairs if k == name] for name, _ in pairs})
 
 
 def _given(**options: str | None) -> dict[str, Any]:
@@ -78,32 +86,29 @@ def _given(**options: str | None) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _output(table: "pd.DataFrame", form: TableFormat, csv: Path | None, overwrite: bool) -> None:
-    from bwcro_jax import stats
-    from bwcro_jax.stats.text import format_columns, format_table
+def _output(
+    table: Any, form: TableFormat, csv: Path | None, overwrite: bool, **typesetting: Any
+) -> None:
+    """Print or save a DataFrame, or typeset a result."""
+    from bwcro_jax.stats import export, text
 
     if csv is not None:
         if form is not TableFormat.text:
             raise InputError(f"choose --csv or --format {form}; to save the latter, add > FILE")
-        stats.to_csv(table, csv, overwrite=overwrite)
+        export.to_csv(table, csv, overwrite=overwrite)
         typer.echo(f"Saved {csv}")
     elif form is TableFormat.text:
-        typer.echo(format_table(format_columns(table), table.attrs.get("note", "")).rstrip())
+        typer.echo(text.format_table(text.format_columns(table), table.attrs["note"]))
     else:
-        typeset = stats.to_latex if form is TableFormat.latex else stats.to_markdown
-        typer.echo(typeset(table), nl=False)
+        typeset = export.to_latex if form is TableFormat.latex else export.to_markdown
+        typer.echo(typeset(table, **typesetting), nl=False)
 
 
 def table(
     folder: _Folder,
     at: _At = None,
-    versus: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Show paired differences from this policy.")
-    ] = None,
-    variable: Annotated[
-        str | None,
-        typer.Option(help="The variable to show. A table of one variable defaults to regret."),
-    ] = None,
+    versus: _Versus = None,
+    variable: Annotated[list[str] | None, typer.Option(help="Repeat it to show several.")] = None,
     quantiles: Annotated[
         bool, typer.Option("--quantiles", help="Show the distribution over trials.")
     ] = False,
@@ -122,55 +127,54 @@ def table(
         bool, typer.Option("--per-trial", help="Write every trial's totals to --csv.")
     ] = False,
     overwrite: _Overwrite = False,
+    name: _Names = None,
 ) -> None:
     """Print a result's means with intervals. LaTeX and Markdown mark the best and its ties."""
-    from bwcro_jax import stats
-    from bwcro_jax.stats.selection import other_policies, resolve_variable
-    from bwcro_jax.stats.tables import trial_table
-    from bwcro_jax.stats.text import paired_text
+    from bwcro_jax.stats import paired, selection, tables, text
 
-    if per_trial and (csv is None or versus is not None or variable or per_step):
-        raise InputError("--per-trial needs --csv FILE, and no --versus, --variable or --per-step")
+    if per_trial and (csv is None or versus is not None or per_step):
+        raise InputError("--per-trial needs --csv FILE, and no --versus or --per-step")
     if quantiles and (per_trial or versus is not None):
         raise InputError("--quantiles goes with neither --versus nor --per-trial")
     options: dict[str, Any] = {"per_step": per_step, "confidence": confidence}
-    shows_means = csv is None and versus is None and not quantiles
+    prints_text = csv is None and form is TableFormat.text
+    typesets_means = csv is None and not prints_text and versus is None and not quantiles
     ranking = _given(across=across, test=test, correction=correction, family=family, better=better)
-    unused = [name for name in ranking if name != "better" or versus is None]
-    if unused and (form is TableFormat.text or not shows_means):
-        raise InputError(
-            f"--{unused[0]} is for means in --format latex or markdown; "
-            "`bwcro compare` prints tests"
-        )
+    unused = [flag for flag in ranking if flag != "better" or versus is None]
+    if unused and not typesets_means:
+        where = "means in --format latex or markdown"
+        raise InputError(f"--{unused[0]} is for {where}; `bwcro compare` prints tests")
     results = _load(folder, at)
-    if variable == "final_arm" and versus is None and not quantiles:  # an arm has no mean
-        _output(stats.choices(results, confidence=confidence), form, csv, overwrite)
-    elif shows_means and form is TableFormat.text:
-        typer.echo(stats.table_text(results, variable, rows=None, **options))
-    elif shows_means:
-        typeset = stats.to_latex if form is TableFormat.latex else stats.to_markdown
-        typer.echo(typeset(results, **options, **ranking, **_given(variable=variable)), nl=False)
+    first, *more = selection.resolve_variables(results, variable)
+    names = dict(_split("--name", name))
+    output = partial(_output, form=form, csv=csv, overwrite=overwrite, names=names)
+    if more and (quantiles or versus is not None):
+        raise InputError("--versus and --quantiles show one --variable at a time")
+    if quantiles:
+        output(tables.quantiles(results, first, per_step=per_step))
     elif versus is not None:
-        others, variable = other_policies(results, versus), resolve_variable(results, variable)
-        frame = stats.paired(results, others, versus, variable, **options, **ranking)
-        if csv is None and form is TableFormat.text:
-            typer.echo(paired_text(results, frame, variable, per_step, confidence))
+        others, versus = selection.split_policies(results, versus, first)
+        frame = paired(results, others, versus, first, **options, **ranking)
+        if prints_text:
+            typer.echo(text.paired_text(results, frame))
         else:
-            _output(frame, form, csv, overwrite)
-    elif quantiles:
-        _output(stats.quantiles(results, variable, per_step=per_step), form, csv, overwrite)
+            output(frame)
     elif per_trial:
-        _output(trial_table(results), form, csv, overwrite)
+        output(tables.trial_table(results, variable))
+    elif variable == ["final_arm"]:  # an arm has no mean
+        output(tables.choices(results, confidence=confidence))
+    elif prints_text:
+        typer.echo(text.table_text(results, variable, rows=None, **options))
+    elif typesets_means:
+        output(results, variable=variable, **options, **ranking)
     else:
-        _output(stats.summary(results, variable, **options), form, csv, overwrite)
+        output(tables.summary(results, variable, **options))
 
 
 def compare(
     folder: _Folder,
     at: _At = None,
-    versus: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Test against this policy, not every pair.")
-    ] = None,
+    versus: _Versus = None,
     variable: _Variable = None,
     test: _Test = None,
     correction: _Correction = None,
@@ -186,10 +190,8 @@ def compare(
     from bwcro_jax import stats
 
     options = _given(test=test, correction=correction, family=family, better=better)
-    frame = stats.compare(
-        _load(folder, at), versus, variable, per_step=per_step, confidence=confidence, **options
-    )
-    _output(frame, form, csv, overwrite)
+    options |= {"per_step": per_step, "confidence": confidence}
+    _output(stats.compare(_load(folder, at), versus, variable, **options), form, csv, overwrite)
 
 
 def trials(
@@ -199,9 +201,7 @@ def trials(
     relative: Annotated[
         bool, typer.Option("--relative", help="Take it as a share of the estimate, as 0.05.")
     ] = False,
-    versus: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Size paired differences from this policy.")
-    ] = None,
+    versus: _Versus = None,
     variable: _Variable = None,
     per_step: _PerStep = False,
     confidence: _Confidence = 0.95,
@@ -212,23 +212,13 @@ def trials(
     """Estimate how many trials a wanted interval needs."""
     from bwcro_jax import stats
 
-    frame = stats.trials_needed(
-        _load(folder, at),
-        half_width,
-        variable,
-        versus=versus,
-        relative=relative,
-        per_step=per_step,
-        confidence=confidence,
-    )
+    options: dict[str, Any] = {"relative": relative, "per_step": per_step, "confidence": confidence}
+    frame = stats.trials_needed(_load(folder, at), half_width, variable, versus=versus, **options)
     _output(frame, form, csv, overwrite)
 
 
-def _parse_styles(items: list[str], results: "xr.Dataset") -> dict[str, dict[str, object]]:
-    from bwcro_jax.plots.style import resolve_styles
-
+def _parse_styles(items: list[str], known: list[str]) -> dict[str, dict[str, object]]:
     styles: dict[str, dict[str, object]] = {}
-    known = resolve_styles(results, None)
     for item in items:
         if not (found := re.fullmatch(r"(.+?)\.([a-z]+)=(.*)", item)):
             raise InputError(f"--style {item}: should be POLICY.KEY=VALUE, such as wiw.color=red")
@@ -237,7 +227,6 @@ def _parse_styles(items: list[str], results: "xr.Dataset") -> dict[str, dict[str
             raise InputError(unknown("policy", name, known))
         is_number = key in _NUMERIC_KEYS and re.fullmatch(r"\d*\.?\d+", value)
         styles.setdefault(name, {})[key] = float(value) if is_number else value
-    resolve_styles(results, styles)  # to refuse a bad style before anything is drawn
     return styles
 
 
@@ -260,27 +249,36 @@ def plot(
             help="A policy's color, linestyle, linewidth, marker or label. Repeat it for more.",
         ),
     ] = None,
+    versus: _Versus = None,
+    name: _Names = None,
 ) -> None:
     """Draw the plots that apply to a result, replacing those drawn before."""
+    from matplotlib.textpath import TextPath
+
     from bwcro_jax.plots.canvas import save_figure
     from bwcro_jax.plots.lines import check_quantiles
     from bwcro_jax.plots.panels import default_figures
+    from bwcro_jax.plots.style import styles
 
     results = _load(folder, at)
     if not results["labels"].count():
         raise InputError(f"no trial to plot has finished yet in {folder}")
-    styles = _parse_styles(style or [], results)
+    names, looks = dict(_split("--name", name)), _parse_styles(style or [], list(styles(results)))
+    for key, text in names.items():
+        try:
+            TextPath((0, 0), text.strip() or key)
+        except ValueError:
+            raise InputError(f"--name {key}={text}: matplotlib cannot set this maths") from None
     if quantiles is not None:
         check_quantiles(quantiles)
         if "labels_trial_curve" not in results:
-            warnings.warn(
-                'no plots over time: their quantiles need keep = ["trial_curves"] in the spec',
-                stacklevel=1,
-            )
+            message = 'no plots over time: their quantiles need keep = ["trial_curves"] in the spec'
+            warnings.warn(message, stacklevel=1)
     out = out or (folder.parent if folder.is_file() else folder) / "plots"
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out must be a folder")
-    out.mkdir(parents=True, exist_ok=True)
-    for name, figure in default_figures(results, quantiles=quantiles, styles=styles, width=width):
-        save_figure(figure, path := out / f"{name}.{file_format}")
+    options = _given(versus=versus) | {"styles": looks, "names": names}
+    for file, figure in default_figures(results, width, quantiles, **options):
+        out.mkdir(parents=True, exist_ok=True)  # only now that the options are known to be good
+        save_figure(figure, path := out / f"{file}.{file_format}")
         typer.echo(path)

@@ -3,9 +3,10 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -17,20 +18,14 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
-from matplotlib.transforms import Bbox, ScaledTranslation
+from matplotlib.transforms import ScaledTranslation
 
 from bwcro_jax.atomic import write_atomically
-from bwcro_jax.stats.selection import (
-    Selection,
-    Value,
-    drop_unreported,
-    fixed_values,
-    format_value,
-    is_total,
-    resolve_variable,
-    select,
-    squeeze_axes,
-)
+from bwcro_jax.plots.style import Styles, resolve_styles
+from bwcro_jax.stats import selection
+from bwcro_jax.stats.selection import Selection, Value
+
+Names = Mapping[str, str]  # the user's own text for axes, variables and policies
 
 PANEL_INCHES = (5.6, 4.0)
 LOG_RATIO = 30  # values that span a larger ratio get a log scale
@@ -41,6 +36,9 @@ _AXIS_LABELS = {
     "env": "environment",
     "reward": "net reward",
     "ended_on_best": "share of trials ending on a best arm",
+    "hindsight_regret": "regret in hindsight",
+    "last_label": "step of the last label",
+    "stopped": "share of trials that stopped",
     "steps": "steps replayed",
     "events": "events read",
     "horizon": "horizon T",
@@ -58,7 +56,8 @@ _MAX_NARROW_LEGEND_ROWS = 3
 _JOURNAL_COLUMN = 3.15  # less its margins
 _Y_AXIS = 0.55  # the usual ticks and label
 _TITLE = 0.25
-_LAST_GAP = 0.2  # a legend has no gap after its last column, and may overhang its axes a little
+_LEGEND = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "handlelength": 2.4}
+_GAPS = {"handletextpad": 0.5, "columnspacing": 1.2, "labelspacing": 0.3, "borderpad": 0.1}
 _TRUETYPE = 42  # journals refuse matplotlib's default fonts, of Type 3
 # Without these, each format would record when it was written.
 _NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -70,12 +69,6 @@ def escape_text(text: str) -> str:
     return f"\N{ZERO WIDTH SPACE}{escaped}" if text.startswith("_") else escaped
 
 
-def axis_label(name: str, per_step: bool = False) -> str:
-    """A variable's or an axis's name in words."""
-    is_rate = per_step and is_total(name)
-    return escape_text(_AXIS_LABELS.get(name, name)) + (" per step" if is_rate else "")
-
-
 def format_tick(value: Value) -> str:
     """A value with grouped thousands, or with three significant digits if it is small or huge."""
     if isinstance(value, str | bool):
@@ -83,39 +76,68 @@ def format_tick(value: Value) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def format_values(values: Mapping[str, Value]) -> str:
+def format_values(values: Mapping[str, Value], names: Names | None = None) -> str:
     """Named values as text, such as "horizon = 10,000, cost = 1"."""
-    parts = [
-        f"{name} = {f'{value:,}' if type(value) is int else format_value(value)}"
+    return ", ".join(
+        f"{(names or {}).get(name, escape_text(name))} = "
+        + escape_text(f"{value:,}" if type(value) is int else selection.format_value(value))
         for name, value in values.items()
-    ]
-    return escape_text(", ".join(parts))
+    )
 
 
 def cell_title(cell: xr.Dataset) -> str:
     """The values that a plot holds fixed."""
-    parts = [format_values(fixed_values(cell))]
+    parts = [format_values(selection.fixed_values(cell), cell.attrs.get("names"))]
     if (finished := cell.attrs.get("finished", 1)) < 1:
         parts.append(f"{np.floor(100 * finished):.0f}% finished")
     return ", ".join(filter(None, parts))
 
 
-def select_cell(
-    results: xr.Dataset,
-    at: Mapping[str, Selection],
-    variable: str | None,
-    shown: Sequence[str] = (),
-) -> tuple[xr.Dataset, str]:
-    """The data of one plot, and its variable's name.
+class Cell:
+    """What one plot draws: the policies that have its variable, over the axes `shown`, sorted.
 
-    Only the policies that have the variable are kept, and only the axes `shown`, sorted.
+    `lines` has each policy's keywords for `Axes.plot`, and `quantity` is what is drawn, in words.
     """
-    results = select(results, at)
-    variable = resolve_variable(results, variable)
-    # A variable's own dimension, such as `arm`, can be one of those shown.
-    cell = squeeze_axes(results, shown, variable)
-    cell = cell.sortby([name for name in shown if cell[name].dtype.kind in "iuf"])
-    return drop_unreported(cell, variable), variable
+
+    def __init__(
+        self,
+        results: xr.Dataset,
+        at: Mapping[str, Selection],
+        variable: str | None,
+        per_step: bool,
+        styles: Styles | None,
+        names: Names | None,
+        versus: str | None = None,
+        shown: Sequence[str] = (),
+    ) -> None:
+        if versus is not None and "policy" in at:
+            at = {**at, "policy": np.append(np.asarray(at["policy"], object), versus)}
+        data = selection.select(results, at)
+        self.variable = variable = selection.resolve_variable(data, variable)
+        # A variable's own dimension, such as `arm`, can be one of those shown.
+        data = selection.squeeze_axes(data, shown, variable)
+        data = data.sortby([name for name in shown if data[name].dtype.kind in "iuf"])
+        if versus is not None:
+            _, versus = selection.split_policies(data, versus, variable)
+        self.names, self.per_step, self.versus = selection.check_names(names), per_step, versus
+        self.data = data = selection.drop_unreported(data, variable).assign_attrs(names=names)
+        self.values = selection.trial_values(data, variable, per_step)
+        resolved = resolve_styles(data, styles)
+        self.fills = [style.fill for style in resolved.values()]
+        keys: dict[str, Any] = {x: {"label": self.names.get(x, escape_text(x))} for x in resolved}
+        self.lines = {name: keys[name] | style.line for name, style in resolved.items()}
+        baseline = "" if versus is None else f"\nminus that of {self.lines[versus]['label']}"
+        self.quantity = self.label(variable) + baseline
+
+    def label(self, name: str) -> str:
+        """A variable's or an axis's name in words."""
+        is_rate = self.per_step and name in self.data.data_vars and name not in selection.NOT_TOTALS
+        words = self.names.get(name, escape_text(_AXIS_LABELS.get(name, name)))
+        return f"{words} per step" if is_rate else words
+
+    def baseline(self, values: xr.DataArray) -> Any:
+        """The values of the policy `versus`, or 0 if there is none."""
+        return values.sel(policy=self.versus, drop=True).astype(float) if self.versus else 0.0
 
 
 def setup_axes(cell: xr.Dataset, ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
@@ -124,11 +146,12 @@ def setup_axes(cell: xr.Dataset, ax: Axes | None, xlabel: str, ylabel: str) -> A
         from matplotlib import pyplot  # picks a backend, which a caller with axes may not want
 
         _, ax = pyplot.subplots(figsize=PANEL_INCHES, layout="constrained")
-    _embed_truetype(ax)
-    ax.set(xlabel=xlabel, ylabel=ylabel)
+    figure = ax.figure.figure  # the whole figure, if the axes are in a subfigure
+    # matplotlib's own setting for TrueType is global.
+    vars(figure).setdefault("savefig", partial(_savefig, figure))
+    ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
     ax.set_title(cell_title(cell), fontsize="medium", wrap=True)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.set_axisbelow(True)
     return ax
 
 
@@ -177,49 +200,23 @@ def set_spaced_ticks(x_axis: Axis, whole: bool = False) -> None:
 def set_category_ticks(ax: Axes, places: Sequence[int], values: Sequence[Value]) -> None:
     """Evenly spaced ticks on x, which slant if their texts might run into each other."""
     texts = [format_tick(value) for value in values]
-    if len(texts) * (1 + max(map(len, texts))) > DIGITS_ACROSS + 1:
-        ax.set_xticks(places, texts, rotation=30, ha="right", rotation_mode="anchor")
-    else:
-        ax.set_xticks(places, texts)
+    crowded = len(texts) * (1 + max(map(len, texts))) > DIGITS_ACROSS + 1
+    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(places, texts, minor=False, **slant)
 
 
-def _legend_factory(owner: Axes | Figure, title: str | None) -> Callable[..., Legend]:
-    return partial(
-        owner.legend,
-        title=title,
-        frameon=False,
-        fontsize="small",
-        title_fontsize="small",
-        handlelength=2.4,
-        handletextpad=0.5,
-        columnspacing=1.2,
-        labelspacing=0.3,
-        borderpad=0.1,
-        borderaxespad=0.4,
-    )
-
-
-def _entry_widths(make: Callable[..., Legend], dpi: float) -> np.ndarray:
-    """The width in inches of each legend entry, with its handle and the gap after it."""
-    probe = make(ncols=1)
-    size = probe.prop.get_size_in_points() / 72
-    texts = np.array([text.get_window_extent().width / dpi for text in probe.get_texts()])
-    probe.remove()
-    return texts + size * (probe.handlelength + probe.handletextpad + probe.columnspacing)
-
-
-def _legend_columns(entries: np.ndarray, room: float) -> int:
-    """The fewest columns that give the fewest rows within `room`, filled as matplotlib does."""
-    for rows in range(1, len(entries)):
-        columns = np.array_split(entries, math.ceil(len(entries) / rows))
-        if sum(column.max() for column in columns) <= room + _LAST_GAP:
-            return len(columns)
-    return 1
-
-
-def _axis_bbox(axis: Axis) -> Bbox:
-    """The box around an axis's ticks and label. It is empty if a neighbour shows them."""
-    return axis.get_tightbbox() or axis.axes.bbox.shrunk(0, 0)
+def fit_legend(
+    owner: Axes | Figure, keys: Mapping[str, Artist], room: float, narrow: float, **place: Any
+) -> Legend:
+    """A legend with the fewest rows that fit in `room` inches, or in `narrow` if they are few."""
+    tries = [(rows, min(room, narrow)) for rows in range(1, 1 + _MAX_NARROW_LEGEND_ROWS)]
+    tries += [(rows, room) for rows in range(1, len(keys))]
+    make = partial(owner.legend, keys.values(), keys, **_LEGEND, **_GAPS, **place)
+    for columns, inches in dict.fromkeys((math.ceil(len(keys) / rows), x) for rows, x in tries):
+        if (legend := make(ncols=columns)).get_window_extent().width <= inches * owner.figure.dpi:
+            return legend
+        legend.remove()
+    return make(ncols=1)
 
 
 def add_legend(ax: Axes, handles: Sequence[Artist] | None = None, title: str | None = None) -> None:
@@ -228,18 +225,15 @@ def add_legend(ax: Axes, handles: Sequence[Artist] | None = None, title: str | N
     Call it last, because it measures the ticks and labels.
     """
     figure = ax.figure.figure
-    handles = ax.get_legend_handles_labels()[0] if handles is None else handles
-    drop = (ax.bbox.y0 - _axis_bbox(ax.xaxis).y0) / figure.dpi
+    keys = {str(key.get_label()): key for key in handles or ax.get_legend_handles_labels()[0]}
+    # The box around an axis's ticks and label is empty if a neighbour shows them.
+    below, left = (axis.get_tightbbox() or ax.bbox.shrunk(0, 0) for axis in (ax.xaxis, ax.yaxis))
+    drop, margin = (ax.bbox.y0 - below.y0) / figure.dpi, left.width / figure.dpi
     anchor = ax.transAxes + ScaledTranslation(0, -drop, figure.dpi_scale_trans)
     place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": anchor}
-    make = partial(_legend_factory(ax, title), handles=handles, **place)
-    entries, margin = _entry_widths(make, figure.dpi), _axis_bbox(ax.yaxis).width / figure.dpi
     room = ax.bbox.width / figure.dpi - max(0, margin - _Y_AXIS)
     # Narrow if that costs little, so that the figure can still be shrunk to a journal's column.
-    columns = _legend_columns(entries, min(room, _JOURNAL_COLUMN - margin))
-    if len(entries) > _MAX_NARROW_LEGEND_ROWS * columns:
-        columns = _legend_columns(entries, room)
-    legend = make(ncols=columns)
+    (legend := fit_legend(ax, keys, room, _JOURNAL_COLUMN - margin, **place)).set_title(title or "")
     if figure.get_layout_engine() is None:
         _make_room(ax, ax.bbox.y0 - legend.get_window_extent().y0 + 0.08 * figure.dpi)
 
@@ -257,15 +251,6 @@ def _make_room(ax: Axes, pixels: float) -> None:
         figure.subplots_adjust(hspace=max(now.hspace, gap / max(height, gap / 2)))
 
 
-def add_figure_legend(figure: Figure, keys: dict[str, Artist | None], title: str | None) -> None:
-    """Put one legend under all panels, and make the figure taller to hold it."""
-    make = partial(_legend_factory(figure, title), keys.values(), keys, loc="outside lower center")
-    legend = make(
-        ncols=_legend_columns(_entry_widths(make, figure.dpi), figure.get_figwidth() - 0.2)
-    )
-    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
-
-
 def _savefig(figure: Figure, fname: object, **options: object) -> None:
     fonts = mpl.rc_context({"pdf.fonttype": _TRUETYPE, "ps.fonttype": _TRUETYPE})
     if isinstance(fname, PdfPages):
@@ -279,12 +264,6 @@ def _savefig(figure: Figure, fname: object, **options: object) -> None:
             )
     with fonts:
         type(figure).savefig(figure, fname, **options)  # type: ignore[arg-type]
-
-
-def _embed_truetype(ax: Axes) -> None:
-    """Make this figure's `savefig` use TrueType. matplotlib's own setting for it is global."""
-    figure = ax.figure.figure  # the whole figure, if the axes are in a subfigure
-    vars(figure).setdefault("savefig", partial(_savefig, figure))
 
 
 def save_figure(figure: Figure, path: Path) -> None:

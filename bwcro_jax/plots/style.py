@@ -16,7 +16,6 @@ from matplotlib import cbook, colors
 from matplotlib.lines import Line2D
 
 from bwcro_jax.errors import InputError, naming
-from bwcro_jax.plots.canvas import escape_text
 from bwcro_jax.stats.selection import policies_of, select
 
 _FAMILIES = {
@@ -71,10 +70,6 @@ class Style(NamedTuple):
             "markerfacecolor": face,
             **self.extra,
         }
-
-    def keywords(self, name: str) -> dict[str, Any]:
-        """`line` with a legend `label`, which is the policy's name unless the user set one."""
-        return {"label": escape_text(name)} | self.line
 
 
 # By policy name: a colour, matplotlib's keywords for a line, or a style from `styles`.
@@ -168,7 +163,7 @@ def _override(default: Style, wanted: str | Mapping[str, object] | Style) -> Sty
 
 
 def resolve_styles(cell: xr.Dataset, overrides: Styles | None) -> dict[str, Style]:
-    """The default styles with the user's overrides, which may name other sweeps' policies too."""
+    """These policies' styles, with the user's overrides, which may name other policies too."""
     if not isinstance(overrides, Mapping | None):
         raise InputError(f"styles = {overrides!r}: should be by name, such as {{'wiw': 'red'}}")
     resolved = default_styles(_policy_specs(cell))
@@ -176,4 +171,4 @@ def resolve_styles(cell: xr.Dataset, overrides: Styles | None) -> dict[str, Styl
         if name in resolved:
             with naming(f"the style of {name!r}"):
                 resolved[name] = _override(resolved[name], wanted)
-    return resolved
+    return {name: resolved[name] for name in policies_of(cell)}

@@ -12,17 +12,11 @@ from matplotlib.patches import Patch
 
 from bwcro_jax.errors import InputError
 from bwcro_jax.plots import canvas
-from bwcro_jax.plots.style import Styles, resolve_styles, shade
+from bwcro_jax.plots.canvas import Cell, Names
+from bwcro_jax.plots.style import Styles, shade
 from bwcro_jax.stats.intervals import difference_interval, mean_interval
-from bwcro_jax.stats.selection import (
-    Better,
-    Selection,
-    Value,
-    loss_sign,
-    policies_of,
-    resolve_variable,
-    trial_values,
-)
+from bwcro_jax.stats.selection import Better, Selection, loss_sign
+from bwcro_jax.stats.tables import summary
 
 _ECDF_RESOLUTION = 1000
 _MARKERS = 5
@@ -35,9 +29,11 @@ def distribution(
     /,
     variable: str | None = None,
     *,
+    versus: str | None = None,
     per_step: bool = False,
     log_x: bool | None = None,
     styles: Styles | None = None,
+    names: Names | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -51,12 +47,10 @@ def distribution(
     >>> bw.plots.distribution(results, gap=0.1).get_ylabel()
     'share of trials'
     """
-    cell, variable = canvas.select_cell(results, at, variable)
-    totals = trial_values(cell, variable, per_step)
-    values = totals.transpose("policy", "trial").values.astype(float)
-    styles, policies = resolve_styles(cell, styles), policies_of(cell)
-    ax = canvas.setup_axes(cell, ax, canvas.axis_label(variable, per_step), "share of trials")
-    for row, (policy, sample) in enumerate(zip(policies, values, strict=True)):
+    cell = Cell(results, at, variable, per_step, styles, names, versus)
+    values = (cell.values - cell.baseline(cell.values)).transpose("policy", "trial").values
+    ax = canvas.setup_axes(cell.data, ax, cell.quantity, "share of trials")
+    for row, (line, sample) in enumerate(zip(cell.lines.values(), values, strict=True)):
         x, share, marked = np.empty(0), np.empty(0), []
         if (sample := sample[np.isfinite(sample)]).size:
             ecdf = scipy.stats.ecdf(sample).cdf
@@ -66,10 +60,9 @@ def distribution(
             kept = np.diff(cells, prepend=-1) > 0
             x = np.r_[ecdf.quantiles[0], ecdf.quantiles[kept]]
             share = np.r_[0, ecdf.probabilities[kept]]
-            heights = (np.arange(_MARKERS) + (row + 0.5) / len(policies)) / _MARKERS
+            heights = (np.arange(_MARKERS) + (row + 0.5) / len(values)) / _MARKERS
             marked = np.unique(np.searchsorted(share, heights)).tolist()
-        (line,) = ax.step(x, share, where="post", markevery=marked)
-        line.set(**styles[policy].keywords(policy))
+        ax.plot(x, share, **{"drawstyle": "steps-post", "markevery": marked} | line)
     if log_x is None:
         finished = values[np.isfinite(values)]
         log_x = bool(finished.size and 0 < canvas.LOG_RATIO * finished.min() < finished.max())
@@ -91,6 +84,7 @@ def regret_split(
     per_step: bool = False,
     confidence: float = 0.95,
     styles: Styles | None = None,
+    names: Names | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -104,28 +98,24 @@ def regret_split(
     >>> [text.get_text() for text in bw.plots.regret_split(results, gap=0.1).get_yticklabels()]
     ['ucb', 'wiw']
     """
-    cell, _ = canvas.select_cell(results, at, "regret")
-    total, actions = (
-        mean_interval(trial_values(cell, resolve_variable(cell, name), per_step), confidence)
-        for name in ("regret", "action_regret")
+    cell = Cell(results, at, "regret", per_step, styles, names)
+    means = summary(
+        cell.data, ["regret", "action_regret"], per_step=per_step, confidence=confidence
     )
-    label_cost = (total["mean"] - actions["mean"]).values
-    styles, policies = resolve_styles(cell, styles), policies_of(cell)
-    rows, fills = np.arange(len(policies)), [styles[policy].fill for policy in policies]
-    ax = canvas.setup_axes(cell, ax, canvas.axis_label("regret", per_step), "")
+    rows, fills, wrong = np.arange(len(means)), cell.fills, means["action_regret"]
+    label_cost, pale = means["regret"] - wrong, [shade(fill, 0.8) for fill in fills]
+    ax = canvas.setup_axes(cell.data, ax, cell.quantity, "")
     ax.barh(rows, label_cost, 0.62, color=fills, edgecolor=fills, linewidth=0.8)
-    wrong, pale = actions["mean"].values, [shade(fill, 0.8) for fill in fills]
     ax.barh(rows, wrong, 0.62, label_cost, color=pale, edgecolor=fills, linewidth=0.8, hatch=_HATCH)
-    ax.hlines(rows, total["low"].values, total["high"].values, color="black", linewidth=1.3)
-    for row, mean, end in zip(rows, total["mean"].values, total["high"].values, strict=True):
+    ax.hlines(rows, means["regret_low"], means["regret_high"], color="black", linewidth=1.3)
+    ends = means[["regret", "regret_high"]].fillna(0).clip(lower=0).max(axis=1)
+    for row, mean, end in zip(rows, means["regret"], ends, strict=True):
         text = canvas.format_tick(mean) if np.isfinite(mean) else "not finished"
-        place = (np.nanmax([0, mean, end]), row)
-        ax.annotate(text, place, (4, 0), textcoords="offset points", va="center", size="small")
-    ax.set_yticks(rows, [styles[policy].keywords(policy)["label"] for policy in policies])
+        ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center", size="small")
+    ax.set_yticks(rows, [line["label"] for line in cell.lines.values()])
     ax.tick_params(axis="y", length=0)
-    ax.set_ylim(len(rows) - 0.5, -0.5)
     # The right-hand side is left free for the totals.
-    ax.set_xlim(0, 1.14 * np.nanmax([0, *total["mean"].values, *total["high"].values]) or 1)
+    ax.set(xlim=(0, 1.14 * ends.max() or 1), ylim=(len(rows) - 0.5, -0.5))
     ax.grid(axis="x", color="0.9", linewidth=0.6)
     canvas.set_spaced_ticks(ax.xaxis)
     parts = [
@@ -162,11 +152,6 @@ def _fill_cells(ax: Axes, best: np.ndarray, fills: list[str], border: float) -> 
     ax.set(xlim=columns[[0, -1]], ylim=rows[[0, -1]])
 
 
-def _ticks(values: xr.DataArray) -> tuple[range, list[Value]]:
-    stride = -(-values.size // _MAX_TICKS)
-    return range(0, values.size, stride), values.values.tolist()[::stride]
-
-
 def winners(
     results: xr.Dataset,
     x: str,
@@ -178,6 +163,7 @@ def winners(
     confidence: float = 0.95,
     better: Better | None = None,
     styles: Styles | None = None,
+    names: Names | None = None,
     ax: Axes | None = None,
     **at: Selection,
 ) -> Axes:
@@ -195,20 +181,16 @@ def winners(
     """
     if x == y:
         raise InputError(f"a map needs two different axes, not {x} twice")
-    cell, variable = canvas.select_cell(results, at, variable, [x, y])
-    policies, sign = policies_of(cell), loss_sign(variable, better)
-    if len(policies) < 2:
+    cell = Cell(results, at, variable, per_step, styles, names, shown=[x, y])
+    sign = loss_sign(cell.variable, better)
+    if len(cell.lines) < 2:
         raise InputError("a map of winners needs at least two policies")
-    values = trial_values(cell, variable, per_step).transpose("policy", y, x, "trial")
-    best, decided = _leaders(values, sign, confidence)
-    styles = resolve_styles(cell, styles)
-    fills = [styles[policy].fill for policy in policies]
-    ax = canvas.setup_axes(cell, ax, canvas.axis_label(x), canvas.axis_label(y))
-    side = max(decided.shape)
-    _fill_cells(ax, best, fills, min(1.0, 8 / side))
+    best, decided = _leaders(cell.values.transpose("policy", y, x, "trial"), sign, confidence)
+    ax, side = canvas.setup_axes(cell.data, ax, cell.label(x), cell.label(y)), max(decided.shape)
+    _fill_cells(ax, best, cell.fills, min(1.0, 8 / side))
     keys: list[Artist] = [
-        Patch(facecolor=fill, label=styles[policy].keywords(policy)["label"])
-        for policy, fill, wins in zip(policies, fills, best, strict=True)
+        Patch(facecolor=fill, label=line["label"])
+        for line, fill, wins in zip(cell.lines.values(), cell.fills, best, strict=True)
         if wins.any()
     ]
     finished = best.any(axis=0)
@@ -219,10 +201,9 @@ def winners(
         keys.append(Line2D([], [], lw=0, c="k", marker="o", mfc="white", mew=0.6, label=undecided))
     if not finished.all():
         keys.append(Patch(facecolor="white", edgecolor="0.6", label="not finished"))
-    canvas.set_category_ticks(ax, *_ticks(cell[x]))
-    places, shown = _ticks(cell[y])
-    ax.set_yticks(places, map(canvas.format_tick, shown))
+    ys, xs = (np.arange(0, size, -(-size // _MAX_TICKS)) for size in decided.shape)
+    canvas.set_category_ticks(ax, xs.tolist(), cell.data[x].values[xs].tolist())
+    ax.set_yticks(ys, map(canvas.format_tick, cell.data[y].values[ys].tolist()))
     ax.spines[:].set_visible(False)
-    goal = f"{'least' if sign > 0 else 'most'} {canvas.axis_label(variable, per_step)}"
-    canvas.add_legend(ax, keys, goal)
+    canvas.add_legend(ax, keys, f"{'least' if sign > 0 else 'most'} {cell.quantity}")
     return ax

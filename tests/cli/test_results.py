@@ -5,7 +5,14 @@ import pytest
 import bwcro_jax as bw
 from bwcro_jax.plots.panels import default_figures
 from bwcro_jax.sweep.store.formats import write_result
-from tests.stats.handmade import AWKWARD, handmade, replayed, two_gaps, with_metrics
+from tests.stats.handmade import (
+    AWKWARD,
+    handmade,
+    replayed,
+    two_gaps,
+    with_metrics,
+    with_two_own_axes,
+)
 
 
 @pytest.fixture
@@ -49,7 +56,7 @@ def test_further_axes_become_a_few_panels_and_the_title_says_which():
 
 
 def test_two_axes_give_lines_against_each_and_a_map():
-    results = handmade(np.ones((2, 2, 2, 2)), axes={"../gap": [1, 2], "cost": [1, 2]})
+    results = handmade(np.arange(16).reshape(2, 2, 2, 2), axes={"../gap": [1, 2], "cost": [1, 2]})
     assert [name for name, _ in default_figures(results)][4:] == [
         "regret_against____gap",
         "labels_against____gap",
@@ -110,6 +117,10 @@ def test_table_writes_each_kind_of_csv(bwcro, stored, tmp_path):
         ("table --versus z", "unknown policy 'z'"),
         ("table --versus a --at policy=a", "needs a second policy"),
         ("table --per-trial", "needs --csv"),
+        ("plot --versus z", "unknown policy 'z'"),
+        (r"plot --name gap=$\gap$", "cannot set this maths"),
+        ("table --name gap", "should be NAME=VALUE"),
+        ("table --versus a --variable regret --variable labels", "one --variable at a time"),
         ("plot --style a=red", "should be POLICY.KEY=VALUE"),
         ("plot --style z.color=red", "unknown policy 'z'"),
         ("plot --style a.linewidth=thick", "the style of 'a'"),
@@ -188,3 +199,22 @@ def test_the_statistics_are_commands_too(bwcro, stored, tmp_path):
     assert latex[3] == r"policy & gap = 0.1 & gap = 0.2 \\" and "no correction" in latex[0]
     lines("compare", "--csv", tmp_path / "t.csv", "--correction", "bonferroni")
     assert pd.read_csv(tmp_path / "t.csv").p_adjusted.tolist() == [0.5, 1]
+
+
+def test_table_shows_several_variables_in_every_format(bwcro, stored, tmp_path):
+    command = ("table", stored(with_two_own_axes()), "--variable", "labels", "--variable", "reward")
+    assert bwcro(*command)[1].split()[:6] == ["gap", "policy", "lead", "mode", "labels", "reward"]
+    latex = bwcro(*command, "--format", "latex", "--name", r"lead=$\ell$")[1].splitlines()
+    assert latex[3] == r"gap & policy & $\ell$ & mode & labels & reward \\"
+    bwcro(*command, "--csv", tmp_path / "t.csv", "--at", "gap=0.1")
+    table = pd.read_csv(tmp_path / "t.csv")
+    assert (table.reward.tolist(), "regret" in table) == ([8, 2, 7, -10, -20], False)
+
+
+def test_plot_draws_differences_beside_the_plain_figures(bwcro, stored):
+    folder = stored(handmade([[1, 2], [2, 4]], policies=["../a", "b"]))
+    status, out, _ = bwcro("plot", folder, "--versus", "../a", "--format", "svg")
+    names = ("regret_over_time", "labels_over_time", "regret_distribution")
+    paths = [folder / "plots" / f"{name}_versus____a.svg" for name in names]
+    assert (status, out.split()) == (0, list(map(str, paths)))
+    assert "minus that of ../a" in paths[0].read_text("utf-8")

@@ -22,6 +22,7 @@ from tests.stats.handmade import (
     with_an_own_axis,
     with_metrics,
     with_trial_curves,
+    with_two_own_axes,
 )
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -43,8 +44,9 @@ EVERY_PLOT = pytest.mark.parametrize(
         lambda results, **ax: plots.regret_split(results, cost=1, gap=0.1, **ax),
         lambda results, **ax: plots.winners(results, "gap", "cost", **ax),
         lambda results, **ax: plots.distribution(results, cost=1, gap=0.1, **ax),
+        lambda results, **ax: plots.frontier(results, "cost", gap=0.1, **ax),
     ],
-    ids=["over_time", "against", "labels", "regret_split", "winners", "distribution"],
+    ids=["over_time", "against", "labels", "regret_split", "winners", "distribution", "frontier"],
 )
 
 
@@ -210,6 +212,12 @@ def test_the_same_results_give_the_same_bytes(suffix, tmp_path, monkeypatch):
         (lambda r: plots.against(with_an_own_axis(), "gap"), "select one value of lead"),
         (lambda r: plots.against(with_metrics(), "env", "pulls"), "select one value of arm"),
         (lambda r: plots.against(with_metrics(), "env", "score", policy="a"), "no score for a"),
+        (lambda r: plots.against(two_gaps(), "gap", versus="z"), "unknown policy 'z'"),
+        (lambda r: plots.against(two_gaps(), "gap", versus="a", policy="a"), "a second policy"),
+        (lambda r: plots.against(with_metrics(), "env", "score", versus="a"), "no score for a"),
+        (lambda r: plots.against(two_gaps(), "gap", names="g"), "should be text by name"),
+        (lambda r: plots.frontier(with_two_own_axes()), "select one value of gap"),
+        (plots.shared_legend, "needs a Figure"),
         (lambda r: plots.regret_split(replayed()), "a replayed log has no regret"),
         (lambda r: plots.over_time(replayed(), "steps"), "no curve over time; these do: labels"),
     ],
@@ -352,3 +360,71 @@ def test_a_pdf_of_several_pages_keeps_one_type_of_font_and_says_so():
     with mpl.rc_context({"pdf.fonttype": 42}), PdfPages(file := io.BytesIO()) as pages:
         pages.savefig(figure)
     assert b"/Type3" not in file.getvalue()
+
+
+def test_versus_draws_paired_differences_and_the_baseline_at_zero():
+    ax = plots.against(two_gaps(), "gap", versus="a", policy="b")
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[1, 0], [0, 0]]
+    assert band(ax, 0, 0.1) == [1, 1]  # though the policies' own intervals overlap
+    assert band(ax, 0, 0.2) == approx([-T_2 / 3**0.5, T_2 / 3**0.5], abs=1e-3)
+    assert ax.get_ylabel() == "regret\nminus that of a"
+    ax = plots.against(two_gaps(), "gap", versus="a", quantiles=(0, 1))
+    assert band(ax, 1, 0.2) == [-1, 1]
+    ax = plots.distribution(two_gaps(), gap=0.2, versus="a")
+    assert ax.lines[1].get_xdata().tolist() == [-1, -1, 0, 1]
+
+
+def test_versus_gives_a_proportion_its_own_interval():
+    hits = [[[True] * 8] * 2] * 2
+    results = handmade(np.ones((2, 2, 8)), axes={"gap": [1, 2]}, ended_on_best=hits)
+    ax = plots.against(results, "gap", "ended_on_best", versus="a")
+    assert band(ax, 0, 1) + band(ax, 1, 1) == approx([0, 0, -0.2772, 0.2772], abs=1e-4)
+
+
+def test_versus_over_time_has_a_band_only_with_trial_curves():
+    ax = plots.over_time(with_trial_curves(two_gaps()), gap=0.2, versus="a")
+    assert band(ax, 1, 5) == approx([-T_2 / 12**0.5, T_2 / 12**0.5], abs=1e-3)
+    ax = plots.over_time(two_gaps(), gap=0.1, versus="a")
+    assert ax.lines[1].get_ydata().tolist() == [0.5, 1]
+    assert not any(area.get_paths() for area in ax.collections)
+    assert "no paired interval" in ax.get_legend().get_title().get_text()
+
+
+def test_the_frontier_joins_each_policys_settings_along_its_own_axis():
+    ax = plots.frontier(with_two_own_axes(), gap=0.1)
+    points = [line.get_xydata().tolist() for line in ax.lines]
+    assert points == [[[2, 1], [8, 4]], [[3, 1.5], [20, 10]], [[30, 15]]]
+    across, up = (whisker.get_segments()[0] for whisker in ax.collections[-2:])
+    assert across[:, 0] == approx([30 - T_2 / 3**0.5, 30 + T_2 / 3**0.5], abs=1e-3)
+    assert up[:, 1] == approx([15 - T_2 / 12**0.5, 15 + T_2 / 12**0.5], abs=1e-3)
+    ends = [text.get_text() for text in ax.texts]
+    assert ends == ["lead = 1", "lead = 2,000,000", "mode = x", "mode = y"]
+
+
+def test_a_policy_with_two_axes_has_several_lines_and_one_key():
+    ax = plots.frontier(with_two_own_axes(), "gap", "regret", policy=["a", "c"])
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[2, 12], [8, 18], [30, 40]]
+    assert legend(ax) == ["a", "c"]
+
+
+def test_names_may_be_maths():
+    names = {"gap": "$g$", "cost": "$c$", "regret": "$R$", "a": "$a_1$"}
+    ax = plots.against(two_gaps(), "gap", names=names)
+    assert (ax.get_xlabel(), ax.get_ylabel(), legend(ax)) == ("$g$", "$R$", ["$a_1$", "b"])
+    assert "$c$ = 0.5" in ax.get_title()
+
+
+@pytest.mark.parametrize("layout", [None, "tight", "constrained"])
+def test_panels_can_share_one_legend(layout):
+    left, right = (figure := Figure((6.5, 2.6), layout=layout)).subplots(1, 2)
+    plots.against(two_gaps(), "gap", policy="a", ax=left).axhline(3, label="bound")
+    plots.regret_split(two_gaps(), gap=0.1, ax=right)
+    plots.shared_legend(figure)
+    shared = plots.shared_legend(figure)
+    assert (left.get_legend(), right.get_legend(), figure.legends) == (None, None, [shared])
+    texts = [text.get_text() for text in shared.get_texts()]
+    assert texts == ["cost of labels", "wrong actions", "a", "bound"]
+    figure.draw_without_rendering()
+    assert (
+        0 < shared.get_window_extent().y0 < shared.get_window_extent().y1 < left.get_tightbbox().y0
+    )
