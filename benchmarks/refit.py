@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 import bwcro_jax as bw
 from benchmarks.leaderboard.choosing import generated
@@ -46,11 +47,10 @@ ORDERS = [  # horizon, cost, delay, rounds, and a of the prior Beta(a, a)
     (6000, 1.5, 60, None, 1),
     (2000, 2, 40, None, 1),
 ]
-# The worst ratio to `voi` falls at the ends of a range of horizons, so it is trained there.
-UNKNOWN_HORIZON = {
-    "env": {"kind": "bernoulli_prior", "arms": [3, 14]},
-    "horizon": [900, 90_000],
-    "cost": [0.2, 2, 8],
+UNKNOWN_HORIZON: Keys = {
+    "env": {"kind": "bernoulli_prior", "arms": [3, 16]},
+    "horizon": [900, 9000, 90_000],
+    "cost": [0.15, 1.5, 8],
 }
 
 
@@ -136,7 +136,7 @@ FITS: dict[str, Callable[[], Fit]] = {
     "anytime_voi": lambda: Fit(
         "anytime_voi",
         {"lookahead": Constant(1, 9, off=1), "growth": Constant(0.5, 1, off=1)}
-        | {key: _VALUATION[key] for key in ("z_decay", "leader_weight")},
+        | {key: _VALUATION[key] for key in ["leader_weight"]},
         UNKNOWN_HORIZON,
         {
             "env": {"kind": "bernoulli_prior", "arms": [2, 5, 20]},
@@ -184,8 +184,8 @@ FITS: dict[str, Callable[[], Fit]] = {
 }
 
 
-def _change(results: Any, row: str) -> str:
-    gain = paired_gain(results, row, "the defaults")
+def _change(results: xr.Dataset, row: str, baseline: str = "defaults") -> str:
+    gain = paired_gain(results, row, baseline)
     return f"{-float(gain['mean']):+z.1%} ± {float(gain['high'] - gain['mean']):.1%}"
 
 
@@ -195,7 +195,7 @@ def refit(name: str, fit: Fit) -> str:
     sizes: Keys = {key: getattr(fit, key) for key in ("search_trials", "generations", "population")}
     over = {key: (low, high) for key, (low, high, _) in fit.constants.items()}
     tuned = bw.tune(start, over, **sizes, **fit.training, pairing="arm")
-    policies = {"the defaults": start, "all": tuned.policy}
+    policies = {"defaults": start, "all": tuned.policy}
     for key, constant in fit.constants.items():
         policies[f"{key} off"] = dataclasses.replace(start, **{key: constant.off})
     keys: Keys = {"trials": 32 * fit.search_trials, "pairing": "arm", "curve_points": 1}
@@ -213,7 +213,8 @@ def refit(name: str, fit: Fit) -> str:
     return paragraphs(
         f"### {name}",
         table(["constant", "default", "refit", "off", "held-out regret with it off"], rows),
-        f"The refit changes the regret by {_change(tuned.results.assign_coords(policy=['all', 'the defaults']), 'all')} on fresh trials of the training problems, and by {_change(results, 'all')} on the held-out ones.",
+        f"The refit changes the regret by {_change(tuned.results, 'tuned', 'start')} on fresh "
+        f"trials of the training problems, and by {_change(results, 'all')} on the held-out ones.",
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.leaderboard import (
+    anytime,
     choosing,
     conditions,
     contextual,
@@ -45,6 +46,7 @@ def main() -> None:
         k_armed.uniform_priors,
         optimum.worst_case,
         k_armed.special_cases,
+        anytime.unknown_horizon,
         contextual.linear_grid,
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
         *([functools.partial(choosing.alpaca_eval, ratings)] if ratings else []),

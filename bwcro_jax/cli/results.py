@@ -128,6 +128,7 @@ def table(
     ] = False,
     overwrite: _Overwrite = False,
     name: _Names = None,
+    distinct: Annotated[bool, typer.Option("--distinct", help="Repeat no row in --csv.")] = False,
 ) -> None:
     """Print a result's means with intervals. LaTeX and Markdown mark the best and its ties."""
     from bwcro_jax.stats import paired, selection, tables, text
@@ -137,6 +138,7 @@ def table(
     if quantiles and (per_trial or versus is not None):
         raise InputError("--quantiles goes with neither --versus nor --per-trial")
     options: dict[str, Any] = {"per_step": per_step, "confidence": confidence}
+    distinct = distinct or csv is None
     prints_text = csv is None and form is TableFormat.text
     typesets_means = csv is None and not prints_text and versus is None and not quantiles
     ranking = _given(across=across, test=test, correction=correction, family=family, better=better)
@@ -151,24 +153,24 @@ def table(
     if more and (quantiles or versus is not None):
         raise InputError("--versus and --quantiles show one --variable at a time")
     if quantiles:
-        output(tables.quantiles(results, first, per_step=per_step))
+        output(tables.quantiles(results, first, per_step=per_step, distinct=distinct))
     elif versus is not None:
         others, versus = selection.split_policies(results, versus, first)
-        frame = paired(results, others, versus, first, **options, **ranking)
+        frame = paired(results, others, versus, first, distinct=distinct, **options, **ranking)
         if prints_text:
             typer.echo(text.paired_text(results, frame))
         else:
             output(frame)
     elif per_trial:
-        output(tables.trial_table(results, variable))
+        output(tables.trial_table(results, variable, distinct=distinct))
     elif variable == ["final_arm"]:  # an arm has no mean
-        output(tables.choices(results, confidence=confidence))
+        output(tables.choices(results, confidence=confidence, distinct=distinct))
     elif prints_text:
         typer.echo(text.table_text(results, variable, rows=None, **options))
     elif typesets_means:
         output(results, variable=variable, **options, **ranking)
     else:
-        output(tables.summary(results, variable, **options))
+        output(tables.summary(results, variable, distinct=distinct, **options))
 
 
 def compare(
@@ -190,7 +192,7 @@ def compare(
     from bwcro_jax import stats
 
     options = _given(test=test, correction=correction, family=family, better=better)
-    options |= {"per_step": per_step, "confidence": confidence}
+    options |= {"per_step": per_step, "confidence": confidence, "distinct": csv is None}
     _output(stats.compare(_load(folder, at), versus, variable, **options), form, csv, overwrite)
 
 
@@ -213,6 +215,7 @@ def trials(
     from bwcro_jax import stats
 
     options: dict[str, Any] = {"relative": relative, "per_step": per_step, "confidence": confidence}
+    options["distinct"] = csv is None
     frame = stats.trials_needed(_load(folder, at), half_width, variable, versus=versus, **options)
     _output(frame, form, csv, overwrite)
 

@@ -280,8 +280,9 @@ def frontier(
     shown = [name for name in own if name != axis] + ([axis] if axis else [])
     variable = variable or ("action_regret" if "action_regret" in results else None)
     cell = Cell(results, {}, variable, per_step, styles, names, shown=shown)
-    table = summary(cell.data, ["labels", cell.variable], per_step=per_step, confidence=confidence)
-    x, y = (table[[k, f"{k}_low", f"{k}_high"]].to_numpy().T for k in ("labels", cell.variable))
+    drawn = ["labels", cell.variable]
+    table = summary(cell.data, drawn, per_step=per_step, confidence=confidence, distinct=True)
+    x, y = (table[[k, f"{k}_low", f"{k}_high"]].to_numpy().T for k in drawn)
     ax = canvas.setup_axes(cell.data, ax, cell.label("labels"), cell.quantity)
     for policy, settings in table.index.to_frame(index=False).groupby("policy", sort=False):
         varied = [name for name in shown if name in settings and settings[name].nunique() > 1]

@@ -115,18 +115,26 @@ def best_and_ties(
 
 
 def _test_policies(
-    results: xr.Dataset, variable: str, per_step: bool, names: list[tuple[str, str]], *testing: Any
+    results: xr.Dataset,
+    variable: str,
+    per_step: bool,
+    names: list[tuple[str, str]],
+    distinct: bool,
+    *testing: Any,
 ) -> tuple[pd.DataFrame, str]:
     """`_test_pairs` for each two policies in `names`, at each setting of the axes of either."""
-    rows, policies = Rows(results, variable), policies_of(results)
+    run, rows = Rows(results, variable), Rows(results, variable, distinct=distinct)
+    policies, sample_of = policies_of(results), run.of_entry[rows.places.index]
     by_policy = dict(zip(policies, rows.of_entry.reshape(len(policies), -1), strict=True))
     sides = pd.DataFrame(np.vstack([np.c_[by_policy[x], by_policy[y]] for x, y in names]))
     a, b = sides.drop_duplicates().to_numpy().T
     first, second = (rows.places.take(side).reset_index(drop=True) for side in (a, b))
     places = first.mask(first < 0, second)
     places.insert(1, "versus", second["policy"])
-    samples = rows.take(selection.trial_values(results, variable, per_step))
-    table, method = _test_pairs(samples, np.c_[a, b, rows.cells(places)], *testing)
+    samples = run.take(selection.trial_values(results, variable, per_step))
+    table, method = _test_pairs(
+        samples, np.c_[sample_of[a], sample_of[b], rows.cells(places)], *testing
+    )
     return table.set_axis(rows.index(places)), method
 
 
@@ -153,6 +161,7 @@ def paired(
     better: Better | None = None,
     per_step: bool = False,
     confidence: float = 0.95,
+    distinct: bool = False,
     **at: Selection,
 ) -> pd.DataFrame:
     """Policy `a` minus policy `b`, trial by trial, indexed by `a` and by the grid's axes.
@@ -173,7 +182,7 @@ def paired(
     _, b = selection.split_policies(results, b, variable)
     if (b, b) in (pairs := [(name, b) for name in policies_of(select(results, {"policy": a}))]):
         raise InputError(f"{b!r} is on both sides; compare two different policies")
-    table, _ = _test_policies(results, variable, per_step, pairs, confidence)
+    table, _ = _test_policies(results, variable, per_step, pairs, distinct, confidence)
     decided = table["difference"].where((table["low"] > 0) | (table["high"] < 0))
     table["better"] = _better_policy(decided, variable, better)
     what = f"Each policy's {variable}{' per step' if per_step else ''} minus that of {b!r}"
@@ -193,6 +202,7 @@ def compare(
     better: Better | None = None,
     per_step: bool = False,
     confidence: float = 0.95,
+    distinct: bool = False,
     **at: Selection,
 ) -> pd.DataFrame:
     """Paired tests of every two policies in every cell, or of each against the one `versus`.
@@ -228,7 +238,7 @@ def compare(
     if not pairs:
         raise InputError(f"a comparison needs a second policy; only {names[0]!r} has {variable}")
     testing = confidence, test, correction, family
-    table, method = _test_policies(results, variable, per_step, pairs, *testing)
+    table, method = _test_policies(results, variable, per_step, pairs, distinct, *testing)
     table["better"] = _better_policy(table.pop("lead"), variable, better)
     note = f"Differences in {variable}{' per step' if per_step else ''}: {method}."
     table.attrs = {"method": method, "note": note}

@@ -68,13 +68,15 @@ def to_csv(
     *,
     variable: str | Sequence[str] | None = None,
     per_trial: bool = False,
+    distinct: bool = False,
     overwrite: bool = False,
     **at: Selection,
 ) -> None:
     """Write the results' `summary`, or each finished trial, or a table that you already have.
 
-    `variable` keeps one variable, or a list. The file is UTF-8 with a byte-order mark, as Excel
-    expects. Text that a spreadsheet would run as a formula, such as `=1+1`, gets an apostrophe.
+    `variable` keeps one variable, or a list, and `distinct` is as in `summary`. The file is UTF-8
+    with a byte-order mark, as Excel expects. Text that a spreadsheet would run as a formula, such
+    as `=1+1`, gets an apostrophe.
 
     >>> import tempfile, bwcro_jax as bw
     >>> results = bw.run(env=bw.envs.TwoArmed(gap=[0.1, 0.5]), policies=["ucb", "wiw"],
@@ -85,7 +87,9 @@ def to_csv(
     100
     """
     if not isinstance(results, pd.DataFrame):
-        table = (trial_table if per_trial else summary)(select(results, at), variable)
+        table = (trial_table if per_trial else summary)(
+            select(results, at), variable, distinct=distinct
+        )
     elif per_trial or at or variable:
         raise InputError("per_trial and selections apply to results, not to a finished table")
     else:
@@ -121,7 +125,8 @@ def _ranked_means(
     if across not in (None, *run.dims):
         raise InputError(unknown("axis", across, run.dims))
     rows, cells = run.of_entry[shown.places.index], shown.cells(shown.places)
-    means = summary(results, variables, per_step=per_step, confidence=confidence).iloc[rows]
+    means = summary(results, variables, per_step=per_step, confidence=confidence, distinct=True)
+    means = means.iloc[rows]
     table, methods = pd.DataFrame(index=shown.index()), {}
     for name in variables:
         mean, marks = means[name].to_numpy(), np.full(len(rows), "")

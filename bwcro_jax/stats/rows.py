@@ -12,15 +12,17 @@ class Rows:
 
     `places` has each row's position along each dimension, or −1 along one that it lacks. `of_entry`
     is the row of each entry of the whole grid. The repeats along the axis `repeat` are kept, or if
-    it is `policy` or `env`, those of every policy or environment.
+    it is `policy` or `env`, those of every policy or environment. Unless `distinct`, all are.
     """
 
-    def __init__(self, results: xr.Dataset, *variables: str, repeat: str | None = None) -> None:
+    def __init__(
+        self, results: xr.Dataset, *variables: str, repeat: str | None = None, distinct: bool = True
+    ) -> None:
         self.results, self.dims = results, ["policy", *axes_of(results, *variables)]
         shape = [results.sizes[dim] for dim in self.dims]
         grid = pd.DataFrame(np.indices(shape).reshape(len(shape), -1).T, columns=self.dims)
         self.own = []  # the axes that only some policies have
-        for (owner, axis), names in lacked_axes(results).items():
+        for (owner, axis), names in lacked_axes(results).items() if distinct else ():
             lacks = np.isin(np.atleast_1d(results.get(owner, "")), names)
             if axis in grid and lacks.any() and repeat not in (owner, axis):
                 grid[axis] = np.where(lacks[grid.get(owner, 0)], -1, grid[axis])

@@ -38,6 +38,7 @@ def trials_needed(
     relative: bool = False,
     per_step: bool = False,
     confidence: float = 0.95,
+    distinct: bool = False,
     **at: Selection,
 ) -> pd.DataFrame:
     """The number of trials that makes each mean's interval ± `half_width`, at the same variance.
@@ -60,7 +61,7 @@ def trials_needed(
         raise InputError(f"half_width = {half_width!r}: should be a number above 0")
     results, tail = select(results, at), upper_tail(confidence)
     variable = resolve_variable(results, variable)
-    options: dict[str, Any] = {"per_step": per_step, "confidence": confidence}
+    options: dict[str, Any] = {"per_step": per_step, "confidence": confidence, "distinct": distinct}
     if versus is None:
         pilot = summary(results, variable, **options)
         estimate, low, high = (pilot[variable + suffix] for suffix in ("", "_low", "_high"))

@@ -22,18 +22,20 @@ def summary(
     *,
     per_step: bool = False,
     confidence: float = 0.95,
+    distinct: bool = False,
     **at: Selection,
 ) -> pd.DataFrame:
     """Each variable's mean over trials, indexed by policy and by the grid's axes.
 
     The columns are `trials`, the number finished, then `<variable>`, `<variable>_se`,
     `<variable>_low` and `<variable>_high`. The interval is Student's, or Wilson's for a proportion.
-    There is a row for each setting that was run: an axis that only other policies have is NaN.
 
     Args:
         variables: which ones; by default all that are one number for each trial. One with a
             further dimension, such as `arm`, adds it to the index.
         per_step: divide each trial's total by its number of steps.
+        distinct: one row for each setting that was run. An axis that only other policies or
+            environments have is then NaN, where by default the row is repeated along it.
         at: one value, or a list, of `policy` or of an axis.
 
     >>> import bwcro_jax as bw
@@ -48,7 +50,8 @@ def summary(
     results = select(results, at)
     scalars = [name for name in variables_of(results) if axes_of(results, name) == axes_of(results)]
     scalars = [name for name in scalars if name != "final_arm"]  # an arm has no mean
-    rows = Rows(results, *(names := selection.resolve_variables(results, variables or scalars)))
+    names = selection.resolve_variables(results, variables or scalars)
+    rows = Rows(results, *names, distinct=distinct)
     columns = {"trials": np.array(0)}
     for name in names:
         interval = mean_interval(rows.take(trial_values(results, name, per_step)), confidence)
@@ -64,6 +67,7 @@ def quantiles(
     levels: Sequence[float] = (0.05, 0.25, 0.5, 0.75, 0.95),
     *,
     per_step: bool = False,
+    distinct: bool = False,
     **at: Selection,
 ) -> pd.DataFrame:
     """How a variable is distributed over trials: `trials`, then a column such as `95%` per level.
@@ -77,7 +81,8 @@ def quantiles(
     {'trials': 50.0, '50%': 1000.0, '100%': 1000.0}
     """
     results = select(results, at)
-    rows = Rows(results, variable := selection.resolve_variable(results, variable))
+    variable = selection.resolve_variable(results, variable)
+    rows = Rows(results, variable, distinct=distinct)
     values = rows.take(trial_values(results, variable, per_step))
     by_level = zip(trial_quantiles(values, levels), levels, strict=True)
     columns = {"trials": values.count("trial")} | {f"{100 * q:g}%": part for part, q in by_level}
@@ -103,7 +108,9 @@ def _final_arm_names(results: xr.Dataset) -> xr.DataArray:
     return names.where(final.notnull())
 
 
-def choices(results: xr.Dataset, /, *, confidence: float = 0.95, **at: Selection) -> pd.DataFrame:
+def choices(
+    results: xr.Dataset, /, *, confidence: float = 0.95, distinct: bool = False, **at: Selection
+) -> pd.DataFrame:
     """How often each policy ended on each arm, the commonest first in each cell.
 
     The index is the policy, the grid's axes and `choice`: the arm's name, or its number if it has
@@ -116,7 +123,7 @@ def choices(results: xr.Dataset, /, *, confidence: float = 0.95, **at: Selection
     >>> bw.stats.choices(results).share.to_dict()
     {('successive_halving', 'large'): 1.0}
     """
-    rows = Rows(results := select(results, at))
+    rows = Rows(results := select(results, at), distinct=distinct)
     trials = pd.DataFrame(rows.take(_final_arm_names(results)).values).stack().dropna()
     counts = trials.groupby(level=0).value_counts().rename_axis(["row", "choice"])
     finished = counts.groupby("row").transform("sum")
@@ -129,9 +136,11 @@ def choices(results: xr.Dataset, /, *, confidence: float = 0.95, **at: Selection
     return table.set_index("choice", append=True)
 
 
-def trial_table(results: xr.Dataset, variables: str | Sequence[str] | None = None) -> pd.DataFrame:
+def trial_table(
+    results: xr.Dataset, variables: str | Sequence[str] | None = None, *, distinct: bool = False
+) -> pd.DataFrame:
     """One row for each finished trial. An array has a column for each entry: `pulls[arm=0]`."""
-    rows, columns = Rows(results), {}
+    rows, columns = Rows(results, distinct=distinct), {}
     for name in selection.resolve_variables(results, variables or variables_of(results)):
         inner = [dim for dim in axes_of(results, name) if dim not in rows.dims]
         for place in np.ndindex(*(results.sizes[dim] for dim in inner)):

@@ -140,7 +140,7 @@ def table_text(
     """The means and intervals of some variables, or of the main ones, in at most `rows` rows."""
     results = select(results, {})
     names = resolve_variables(results, variable or [name for name in _MAIN if name in results])
-    whole = summary(results, names, per_step=per_step, confidence=confidence)
+    whole = summary(results, names, per_step=per_step, confidence=confidence, distinct=True)
     table = order_by_cell(whole, Rows(results), rows)
     columns = _key_columns(table, results)
     for name in names:
@@ -150,7 +150,7 @@ def table_text(
             cells = format_estimates(table[name], table[f"{name}_high"] - table[name], pad=True)
         columns.append(TextColumn(name, cells))
     if not variable and "arm_name" in results.coords and "final_arm" in results:
-        shares = choices(results).reset_index("choice")
+        shares = choices(results, distinct=True).reset_index("choice")
         arms = shares["choice"].map(format_name) + shares["share"].map(" ({:.1%})".format)
         usual = order_by_cell(whole.assign(arm=arms[~arms.index.duplicated()]), Rows(results), rows)
         columns.append(TextColumn("usual final_arm", list(map(format_name, usual["arm"])), "<"))

@@ -206,7 +206,7 @@ def test_table_shows_several_variables_in_every_format(bwcro, stored, tmp_path):
     assert bwcro(*command)[1].split()[:6] == ["gap", "policy", "lead", "mode", "labels", "reward"]
     latex = bwcro(*command, "--format", "latex", "--name", r"lead=$\ell$")[1].splitlines()
     assert latex[3] == r"gap & policy & $\ell$ & mode & labels & reward \\"
-    bwcro(*command, "--csv", tmp_path / "t.csv", "--at", "gap=0.1")
+    bwcro(*command, "--csv", tmp_path / "t.csv", "--at", "gap=0.1", "--distinct")
     table = pd.read_csv(tmp_path / "t.csv")
     assert (table.reward.tolist(), "regret" in table) == ([8, 2, 7, -10, -20], False)
 

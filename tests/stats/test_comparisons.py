@@ -69,7 +69,7 @@ def test_a_test_repeated_along_another_environments_axis_counts_once():
     regret[:, 1] = regret[:, 1, :1]
     results = handmade(regret, axes={"env": ["gapped", "plain"], "gap": [1, 2, 3]})
     table = stats.compare(results, correction="bonferroni")
-    assert (table.p_adjusted / table.p).tolist() == approx([3 + 1] * 4)
+    assert (table.p_adjusted / table.p).tolist() == approx([3 + 1] * 6)
 
 
 def test_proportions_and_constant_differences_are_judged_by_their_signs():
@@ -181,10 +181,12 @@ def test_a_replay_is_compared_on_reward():
 
 
 def test_a_pair_has_a_row_for_each_setting_of_either():
-    table = stats.compare(with_two_own_axes(), correction="bonferroni", family="cell")
+    table = stats.compare(
+        with_two_own_axes(), correction="bonferroni", family="cell", distinct=True
+    )
     assert table.difference.xs(0.1, level="gap").tolist() == [-1, -18, 5, -12, -28, -22, -27, -10]
     assert table.p_adjusted.tolist() == approx(np.minimum(8 * table.p, 1))
-    table = stats.paired(with_two_own_axes(), "a", "c", gap=0.2)
+    table = stats.paired(with_two_own_axes(), "a", "c", gap=0.2, distinct=True)
     assert table.difference.to_dict() == {("a", 0.2, 1): -28, ("a", 0.2, 2_000_000): -22}
 
 

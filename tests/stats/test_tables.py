@@ -1,3 +1,4 @@
+import functools
 import json
 import subprocess
 import sys
@@ -227,6 +228,9 @@ def test_a_sweep_stores_the_names_and_the_commands_print_them(tmp_path, bwcro):
     assert pd.read_csv(tmp_path / "t.csv", dtype=str).choice.tolist() == ["007", "größer", "0", "1"]
 
 
+distinct = functools.partial(stats.summary, distinct=True)
+
+
 @pytest.mark.parametrize("stated", [True, False])
 def test_tables_have_a_row_for_each_setting_that_was_run(stated):
     results = with_two_own_axes(stated)
@@ -240,19 +244,22 @@ def test_tables_have_a_row_for_each_setting_that_was_run(stated):
         "0.1 c - - 30.0 ± 2.5 30.0 ± 2.5",
         "0.2 a 1 - 12.0 ± 2.5 12.0 ± 2.5",
     ]
-    assert stats.summary(results).loc["b", 0.2].regret.tolist() == [13, 30]
-    assert stats.summary(results, policy="c").regret.to_dict() == {("c", 0.1): 30, ("c", 0.2): 40}
-    assert stats.summary(results, lead=1).loc["c"].index.get_level_values("lead").isna().all()
+    assert distinct(results).loc["b", 0.2].regret.tolist() == [13, 30]
+    assert distinct(results, policy="c").regret.to_dict() == {("c", 0.1): 30, ("c", 0.2): 40}
+    assert distinct(results, lead=1).loc["c"].index.get_level_values("lead").isna().all()
     results["final_arm"] = 0 * results.labels
-    tables = stats.quantiles(results), stats.choices(results), stats.trials_needed(results, 1)
-    assert [len(table) for table in (*tables, trial_table(results))] == [10, 10, 10, 30]
+    needed = functools.partial(stats.trials_needed, results, 1)
+    tables = [functools.partial(f, results) for f in (stats.quantiles, stats.choices, trial_table)]
+    assert [len(table(distinct=True)) for table in (needed, *tables)] == [10, 10, 10, 30]
+    assert [len(table()) for table in (needed, *tables)] == [24, 24, 24, 72]
+    assert stats.summary(results).regret["c", 0.2, 1, "y"] == 40
 
 
 def test_an_axis_that_made_no_difference_stays_if_it_is_known_to_have_been_run():
     results = handmade(np.ones((2, 2, 3)), axes={"lead": [1, 2]})
-    assert len(stats.summary(results.assign_attrs(axes='{"a": ["lead"], "b": []}'))) == 3
-    assert len(stats.summary(results.assign_attrs(spec='{"env": {"lead": [1, 2]}}'))) == 4
-    assert len(stats.summary(results.where(results.policy == "z"))) == 4  # nothing has finished
+    assert len(distinct(results.assign_attrs(axes='{"a": ["lead"], "b": []}'))) == 3
+    assert len(distinct(results.assign_attrs(spec='{"env": {"lead": [1, 2]}}'))) == 4
+    assert len(distinct(results.where(results.policy == "z"))) == 4  # nothing has finished
 
 
 def test_an_environment_lacks_only_the_axes_of_other_environments():
@@ -260,7 +267,7 @@ def test_an_environment_lacks_only_the_axes_of_other_environments():
     regret[:, 0] = np.arange(4).reshape(2, 2, 1)
     results = handmade(regret, axes={"env": ["x", "y"], "gap_2": [1, 2], "lead": [1, 2]})
     spec = {"env": {"x": {"gap": [1, 2]}, "y": {}}, "policies": {"a": {"base": {"lead": [1, 2]}}}}
-    index = stats.summary(results.assign_attrs(spec=json.dumps(spec))).loc["a", "y"].index
+    index = distinct(results.assign_attrs(spec=json.dumps(spec))).loc["a", "y"].index
     assert index.to_frame().to_csv(index=False).split() == ["gap_2,lead", ",1", ",2"]
 
 

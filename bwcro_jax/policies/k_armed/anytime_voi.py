@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from annotated_types import Interval
 from jax import Array, lax
 
-from bwcro_jax.core import Obs, Positive, Probability
+from bwcro_jax.core import NonNegative, Obs, Positive, Probability
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.limits import MAX_HORIZON
 from bwcro_jax.policies.k_armed.base import ArmStats
@@ -24,15 +24,16 @@ class AnytimeVoI(VoI):
 
         lookahead · s · max(1, t/s)^growth
 
-    more steps, and at least t. `lookahead` and `growth` are fitted constants.
+    more steps, and at least t. `lookahead`, `growth` and its own `leader_weight` are fitted.
 
     >>> AnytimeVoI().shortest
     1000
     """
 
     shortest: Annotated[int, Interval(ge=1, le=MAX_HORIZON)] = 1000
-    lookahead: Positive = 3.0
-    growth: Probability = 0.8
+    lookahead: Positive = 2.9
+    growth: Probability = 0.78
+    leader_weight: NonNegative = 1.3
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
         elapsed, shortest = self.commitment_ends(obs).astype(float), self.shortest
