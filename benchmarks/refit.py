@@ -91,7 +91,7 @@ def _orders(rows: Rows) -> Keys:
 
 def _ratings(rows: Rows, horizon: int, cost: list[float]) -> Keys:
     """Each row is the lowest and highest mean, the correlation, and the number of candidates."""
-    envs = {str(row): bw.envs.Scores(table=generated(*row, seed=1)) for row in rows}
+    envs = {str(row): bw.envs.Scores(table=generated(*row, 1)) for row in rows}
     return {"env": envs, "horizon": horizon, "cost": cost}
 
 

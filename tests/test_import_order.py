@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "bwcro_jax"
 LAYERS = [
     "__main__",
     "cli",
-    "paper planning",
+    "paper planning tuning",
     "agent debug",
     "plots",
     "theory",

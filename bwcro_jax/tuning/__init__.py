@@ -17,7 +17,7 @@ from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.errors import naming, unknown
 from bwcro_jax.spec.axes import without_axes
 from bwcro_jax.spec.components import AnyPolicy, PolicyLike, build
-from bwcro_jax.spec.keys import SpecLike, importing_from, make_spec, spec_table
+from bwcro_jax.spec.keys import SpecLike, importing_from, spec_table
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.run import Workers, progress_bar, run
 from bwcro_jax.sweep.store.folder import MANIFEST
@@ -99,8 +99,6 @@ def tune(
     space = Space(_start(policy, table, folder), over)
     if population * len(space.start) > limits.MAX_TUNED:
         raise InputError(f"the population's numbers are past the limit of {limits.MAX_TUNED:,}")
-    # Whatever would stop the last sweep is refused before the search.
-    make_spec(table | {"policies": space.policy}, folder)
     if out is not None:
         if Path(out, MANIFEST).exists() and not overwrite:
             raise InputError(f"{out} holds a sweep; choose another folder, or --overwrite it")

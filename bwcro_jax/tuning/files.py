@@ -61,6 +61,10 @@ def _with_leaves(like: object, saved: Any) -> object:
 def _completed(table: Mapping[str, Any], like: Any) -> Any:
     """A saved table, with the classes and the structures of the policy `like`, if there is one."""
     values = dict(table)
+    if like is not None:
+        if (saved := class_name(str(table.get("kind")))) != class_name(kind_of(like)):
+            raise InputError(f"it holds a {saved}, and `like` is a {class_name(kind_of(like))}")
+        values["kind"] = type(like)
     for key, value in table.items():
         with naming(key):
             if isinstance(value, Mapping) and "kind" in value:
@@ -70,11 +74,7 @@ def _completed(table: Mapping[str, Any], like: Any) -> Any:
                     raise InputError("a file cannot hold all of it; pass the policy as `like`")
                 own = getattr(like, key)
                 values[key] = _with_leaves(own, value["leaves"]) if value["leaves"] else own
-    if like is None:
-        return values
-    if (saved := class_name(str(values.pop("kind", "")))) != class_name(kind_of(like)):
-        raise InputError(f"it holds a {saved}, and `like` is a {class_name(kind_of(like))}")
-    return values | {"kind": type(like)}
+    return values
 
 
 def load_policy(path: str | os.PathLike[str], like: PolicyLike | None = None) -> AnyPolicy:

@@ -44,10 +44,11 @@ class Scorer(contextlib.ExitStack):
         scheduler: object,
     ) -> None:
         super().__init__()
-        self._keys = {**table, "curve_points": 1, "keep": (), "policies": {"tuned": policy}}
+        self._keys = {**table, "curve_points": 1}
         self._folder, self._workers, self._scheduler = folder, workers, scheduler
         self._executor: Executor | None = None
-        self.grid = Grid(make_spec(self._keys | {"trials": 1}, folder))
+        # With all the user's keys, so that what would stop the last sweep is refused now.
+        self.grid = Grid(make_spec({**table, "policies": {"tuned": policy}}, folder))
         # Far from the spec's own seed, and from the next few, which a user may well try.
         self._seeds = itertools.count(self.grid.spec.seed + 2**31)
         self.history: list[float] = []

@@ -94,3 +94,60 @@ class Flat(Reporting):
 def test_what_cannot_be_recorded_is_refused(policies, keys, message):
     with pytest.raises(bw.InputError, match=message):
         swept(policies, **keys)
+
+
+class _Switch(bw.Env):
+    """Arm 0 is 0.5 ahead for 30 steps, and arm 1 by 0.25 from then on."""
+
+    def problem(self):
+        return bw.Problem(arms=2)
+
+    def round(self, instance, t, noise):
+        return bw.Round(jnp.where(t <= 30, jnp.array([1, 0.5]), jnp.array([0.25, 0.5])))
+
+
+class _Follower(bw.Policy):
+    """Always plays the best arm of `_Switch`, and labels each tenth step up to `until`."""
+
+    until: int = 0
+
+    def init(self, problem):
+        return ()
+
+    def step(self, state, key, obs):
+        return state, (obs.t > 30).astype(int), (obs.t % 10 == 0) & (obs.t <= self.until)
+
+    def update(self, state, action, reward):
+        return state
+
+
+@pytest.mark.parametrize("engine", ["native", "xla"])
+def test_regret_in_hindsight_and_the_last_label(engine):
+    keys = {"horizon": 100, "cost": 2, "trials": 2, "curve_points": 5, "engine": engine}
+    policy = _Follower(until=[0, 35, 100])
+    results = bw.run(env=_Switch(), policies=policy, keep=["hindsight", "stopping"], **keys)
+    one = results.squeeze("policy").isel(trial=1)
+    assert one.last_label.values.tolist() == [0, 30, 100]
+    assert one.stopped.values.tolist() == [True, True, False]
+    # Arm 0 is the best fixed arm until it has lost 15, on step 90.
+    assert one.hindsight_regret_curve[0].values.tolist() == [0, -2.5, -7.5, -12.5, -15]
+    assert one.hindsight_regret.values.tolist() == [-15, 6 - 15, 20 - 15]
+
+
+def test_with_fixed_means_hindsight_changes_nothing_though_steps_are_skipped():
+    keys = {"horizon": 5000, "cost": 1, "keep": ["hindsight", "stopping"]}
+    results = bw.run(env="bernoulli_prior", policies="voi", **keys)
+    assert (results.hindsight_regret == results.regret).all()
+    assert (results.hindsight_regret_curve == results.regret_curve).all()
+    assert (results.last_label == results.labels).all() and results.stopped.all()
+
+
+def test_a_metric_may_have_the_name_of_a_variable_that_is_not_kept():
+    class Reporting(_Follower):
+        def metrics(self, state):
+            return {"stopped": 7}
+
+    keys = {"env": _Switch(), "policies": Reporting(), "horizon": 5, "cost": 1}
+    assert (bw.run(**keys).stopped == 7).all()
+    with pytest.raises(bw.InputError, match="another use for the name 'stopped'"):
+        bw.run(**keys, keep="stopping")

@@ -115,8 +115,8 @@ class Accumulators(NamedTuple):
 
     @property
     def settled(self) -> Quantities:
-        """The totals that have curves, at the end of a block."""
-        return with_best_fixed_arm(self.sums) | {"labels": self.counts["labels"]}
+        """The totals, at the end of a block."""
+        return self.sums | {"labels": self.counts["labels"]}
 
     @property
     def totals(self) -> Quantities:

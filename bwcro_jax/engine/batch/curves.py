@@ -15,7 +15,14 @@ from jax import Array, lax
 from bwcro_jax.compiler import Program
 from bwcro_jax.compiler.tiles import Device, from_tiles
 from bwcro_jax.engine.batch import sizing
-from bwcro_jax.engine.batch.chunks import BLOCK, Carry, CurveValues, Quantities, Skip
+from bwcro_jax.engine.batch.chunks import (
+    BLOCK,
+    Carry,
+    CurveValues,
+    Quantities,
+    Skip,
+    with_best_fixed_arm,
+)
 from bwcro_jax.engine.batch.job import Job
 from bwcro_jax.engine.batch.kernels import Kernel, PerLane, traced_once
 from bwcro_jax.engine.scope import BUILT_IN
@@ -143,7 +150,8 @@ class CurveReducer:
 
     def add(self, window: range, carry: Carry) -> None:
         """Given the curve points that the last chunk passed."""
-        skipped = (carry.skip, carry.accumulators.settled) if self._can_skip else (None, None)
+        settled = with_best_fixed_arm(carry.accumulators.settled, axis=1)  # after the tiles
+        skipped = (carry.skip, settled) if self._can_skip else (None, None)
         tiles, self._names = _Tiles(carry.points, *skipped), _curve_names(carry.points)
         steps = np.zeros(BLOCK, np.int32)
         steps[: len(window)] = self._job.curve_points[window.start : window.stop]
