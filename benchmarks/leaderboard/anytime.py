@@ -6,12 +6,17 @@ import bwcro_jax as bw
 from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sweep, table
 from benchmarks.refit import UNKNOWN_HORIZON
 
-_OURS, _DOUBLING = "anytime_voi", "doubling(voi)"
+_OURS, _EARLY, _DOUBLING = "anytime_voi", "shortest = 30", "doubling(voi)"
+_POLICIES = {
+    _OURS: _OURS,
+    _EARLY: {"kind": _OURS, "shortest": 30},
+    _DOUBLING: {"kind": "doubling", "base": "voi"},
+}
 _COSTS = [0.1, 0.3, 1.0, 3.0, 10.0]
 # The odd ones come just after a stage's burst of labels, where the ratio peaks.
-_JUDGED = [1000, 1100, 2200, 4400, 10_000, 17_000, 34_000, 67_000, 100_000]
+_JUDGED = [1000, 1050, 2100, 4200, 10_000, 16_500, 33_000, 66_000, 100_000]
 _SHORT, _LONG = [30, 100, 300], [1_000_000]
-_TRIALS = {2: 131_072, 5: 32_768, 20: 8192}
+_TRIALS = {2: 262_144, 5: 32_768, 20: 8192}
 _LABELS = {
     "delay = 30": {"delay": 30},
     "flip = 0.2": {"flip": 0.2},
@@ -28,8 +33,7 @@ def _ratio(cell: xr.DataArray, policy: str) -> Estimate:
 
 
 def _regrets(policy: str, arms: int, trials: int, **keys: object) -> xr.DataArray:
-    given = {"kind": "doubling", "base": "voi"} if policy == _DOUBLING else policy
-    env, policies = bw.envs.BernoulliPrior(arms=arms), {policy: given, "voi": "voi"}
+    env, policies = bw.envs.BernoulliPrior(arms=arms), {policy: _POLICIES[policy], "voi": "voi"}
     return sweep(env, policies, trials=trials, pairing="arm", **keys).regret
 
 
@@ -50,8 +54,9 @@ def unknown_horizon() -> Section:
         target = f"anytime_voi has at most {_BOUND} times voi's regret on {arms} arms"
         checks.append(Check(target, str(worst), worst.at_most(_BOUND)))
     horizons = _SHORT + _JUDGED + _LONG
-    doubling = _regrets(_DOUBLING, 5, 2048, horizon=horizons, cost=_COSTS)
-    columns[f"{_DOUBLING}, 5 arms"] = _worst(doubling, _DOUBLING)
+    for other in (_EARLY, _DOUBLING):
+        regret = _regrets(other, 5, 2048, horizon=horizons, cost=_COSTS)
+        columns[f"5 arms, {other}"] = _worst(regret, other)
     rows = zip((f"{t:,}" for t in horizons), *columns.values(), strict=True)
 
     spans, conditions = [1000, 10_000, 100_000], []
@@ -67,9 +72,10 @@ def unknown_horizon() -> Section:
         "## An unknown horizon",
         "`anytime_voi`'s regret as a multiple of that of `voi` told T, on arms from a uniform "
         f"prior. Each figure is the worst of c = {', '.join(f'{c:g}' for c in _COSTS)}, with its "
-        f"paired interval, from {' and '.join(f'{n:,}' for n in _TRIALS.values())} trials, or "
-        "fewer in the last row and column. Its constants were chosen on 3 and 16 arms, at other "
-        "costs. Below its `shortest` of 1,000 it buys for steps that never come.",
+        f"paired interval. The columns have {'; '.join(f'{n:,}' for n in _TRIALS.values())} and "
+        "2,048 trials, and the last row an eighth of the first three. The constants were chosen on "
+        "3 and 16 arms, at other costs. Below its `shortest`, by default 1,000, it buys for steps "
+        "that never come.",
         table(["T", *columns], [list(map(str, row)) for row in rows]),
         "Under `[labels]`, with 5 arms, c = 1 and 4,096 trials:",
         table(["labels", *headings], conditions),

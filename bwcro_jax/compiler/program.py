@@ -24,6 +24,9 @@ class Signature(NamedTuple):
     lanes to run. Those are the first ones, or if the call is `packed`, the first in a second
     argument, the `[lanes]` `order`.
 
+    On the native engine, the arguments at the positions `per_tile` are `[tiles, *shape]`, with one
+    value for all the lanes of a tile. Such a call is not packed.
+
     The first results are written over the `donated` arguments. In a lane that does not run, those
     are unchanged if the call is packed, and any other result is undefined.
     """
@@ -31,6 +34,7 @@ class Signature(NamedTuple):
     per_trial: tuple[bool, ...]
     donated: range = range(0)
     packed: bool = False
+    per_tile: tuple[int, ...] = ()
 
     @property
     def leading(self) -> int:
@@ -40,8 +44,9 @@ class Signature(NamedTuple):
     def argument_types(self, own: Sequence[Any], tiles: int, width: int) -> list[_Type]:
         """Of a whole call, given those of the function's `own` arguments."""
         types: list[_Type] = [((), INT32), ((tiles * width,), INT32)][: self.leading]
-        for x, tiled in zip(own, self.per_trial, strict=True):
-            types.append(((tiles, *x.shape, width) if tiled else x.shape, x.dtype))
+        for place, (x, tiled) in enumerate(zip(own, self.per_trial, strict=True)):
+            shape = (tiles, *x.shape) if tiled or place in self.per_tile else x.shape
+            types.append(((*shape, width) if tiled else shape, x.dtype))
         return types
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import jax
@@ -76,25 +76,43 @@ class Axis:
         return list(self.values if self.is_scalar and not self.shared else range(len(self.values)))
 
     @functools.cached_property
+    def flattened(self) -> list[tuple[list[Any], Hashable]]:
+        """Each entry's leaves, with its arrays on the host, and its structure."""
+        return [
+            ([np.asarray(x) if hasattr(x, "dtype") else x for x in leaves], form)
+            for leaves, form in map(jax.tree.flatten, self.values)
+        ]
+
+    @functools.cached_property
     def stacked(self) -> Any:
-        """One entry's pytree with `[entries, ...]` leaves. None if they cannot share a batch."""
+        """One entry's pytree with `[entries, ...]` arrays. None if they cannot share a batch."""
         if self.static:
             return None
         if self.is_scalar:
             return np.array(self.values)
-        rows, forms = zip(*map(jax.tree.flatten, stored(self.values)), strict=True)
-        if len(set(forms)) > 1 or not rows[0]:
+        rows, forms = zip(*self.flattened, strict=True)
+        if (
+            len(set(forms)) > 1
+            or sum(getattr(x, "nbytes", 0) for x in rows[0]) > _MAX_BATCHED_BYTES
+        ):
             return None
-        columns = [list(map(np.asarray, column)) for column in zip(*rows, strict=True)]
-        alike = all(len({(x.shape, x.dtype) for x in column}) == 1 for column in columns)
-        if not alike or sum(column[0].nbytes for column in columns) > _MAX_BATCHED_BYTES:
+        columns = list(zip(*rows, strict=True))
+        if not columns or any(len(set(map(_compiled_in, column))) > 1 for column in columns):
             return None
-        return jax.tree.unflatten(forms[0], map(np.array, columns))
+        stacks = [column[0] if callable(column[0]) else np.array(column) for column in columns]
+        return stored(jax.tree.unflatten(forms[0], stacks))
 
     def same_as(self, other: "Axis") -> bool:
         (ours, form), (theirs, other_form) = map(jax.tree.flatten, (self.values, other.values))
         alike = (self.shared, form) == (other.shared, other_form)
         return alike and all(map(np.array_equal, ours, theirs))
+
+
+def _compiled_in(leaf: object) -> Hashable:
+    """What a program depends on."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.shape, leaf.dtype
+    return leaf if callable(leaf) else type(leaf)
 
 
 def make_axis(key: str, values: list[Any], static: bool, shared: str | None = None) -> Axis:

@@ -16,7 +16,7 @@ import numpy as np
 
 from bwcro_jax import envs, policies
 from bwcro_jax.core import Component, Env, InputError, Labels, Policy, Source, validation
-from bwcro_jax.core.component import AnyComponent, is_static, stored, with_fields
+from bwcro_jax.core.component import AnyComponent, is_static, with_fields
 from bwcro_jax.core.validation import alternatives, annotations_of, validated
 from bwcro_jax.errors import naming, unknown
 from bwcro_jax.limits import MAX_GRID_CELLS, MAX_NESTING
@@ -30,6 +30,7 @@ EnvLike = Env | str | Mapping[str, object]
 LabelsLike = Labels | Mapping[str, object]
 
 _SCALARS = (*typing.get_args(Scalar), type(None))
+_TRACEABLE = np.ndarray | int | float | np.number | np.bool_ | jax.Array
 _NOT_AN_ENTRY = "Each goes in a field, and lists its values; give policies or environments by name"
 _FAMILIES: dict[type, tuple[str, Mapping[str, type]]] = {
     Policy: ("policy", policies.KINDS),
@@ -51,9 +52,9 @@ def _is_plain(member: object) -> bool:
 def _as_leaves(key: str, value: object) -> object:
     """Check that JAX can trace a field of any other type. A list of numbers becomes an array."""
     leaves = jax.tree.leaves(value)
-    for leaf in jax.tree.leaves(stored(value)):
+    for leaf in leaves:
         validation.refuse_tracer(leaf)
-        if not isinstance(leaf, int | float | np.number | np.bool_ | np.ndarray | jax.Array):
+        if not isinstance(leaf, _TRACEABLE) and not callable(leaf):
             advice = "declare the field with `bwcro_jax.static()`"
             if leaf is not value:
                 advice += ", or keep its arrays in one field and the rest in a static one"

@@ -43,6 +43,7 @@ _LIBRARY_FOLDERS = tuple(
 )
 _PLAIN = str | bytes | int | float | complex | range | slice | None
 _ARRAY = np.ndarray | np.generic | jax.Array
+_LISTED = _PLAIN | _ARRAY | tuple
 _MAX_DEPTH = 12
 _MAX_LISTED = 10_000  # the longest sequence that a description lists
 _MAX_ENTRY = 64  # and the longest entry of an axis
@@ -88,7 +89,7 @@ def _to_json(value: object) -> object:
     if isinstance(value, Component):
         return describe(value)
     if isinstance(value, Axis):
-        entries = list(map(_entry_json, value.values))
+        entries = list(value.values) if value.is_scalar else list(_entries_json(value))
         return {"each": entries, "name": value.shared} if value.shared else entries
     if isinstance(value, Mapping):
         return {str(key): _to_json(item) for key, item in value.items()}
@@ -102,13 +103,16 @@ def _to_json(value: object) -> object:
     return value if isinstance(value, str | int | float | None) else "(in memory)"
 
 
-def _entry_json(entry: object) -> object:
-    """An entry of an axis. Only a digest stands for a large one, since there may be thousands."""
-    leaves = jax.tree.leaves(entry)
-    if isinstance(entry, _PLAIN | tuple | _ARRAY) and sum(map(np.size, leaves)) <= _MAX_ENTRY:
-        return _to_json(entry)
-    pieces = (x if isinstance(x, _ARRAY) else json.dumps(_to_json(x)) for x in leaves)
-    return f"(entry, sha256 {digest(pieces)[:16]})"
+def _entries_json(axis: Axis) -> Iterator[object]:
+    """Only a digest stands for a large entry, since there may be thousands."""
+    texts: dict[int, str] = {}  # by `id`, since all entries tend to hold the same few functions
+    for entry, (leaves, _) in zip(axis.values, axis.flattened, strict=True):
+        if isinstance(entry, _LISTED) and sum(map(np.size, leaves)) <= _MAX_ENTRY:
+            yield _to_json(entry)
+        else:
+            new = (x for x in leaves if not isinstance(x, np.ndarray) and id(x) not in texts)
+            texts |= {id(x): json.dumps(_to_json(x)) for x in new}
+            yield f"(entry, sha256 {digest(texts.get(id(x), x) for x in leaves)[:16]})"
 
 
 def flatten_description(

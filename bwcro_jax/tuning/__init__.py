@@ -120,7 +120,7 @@ def tune(
                     bar.update()
         except KeyboardInterrupt:
             interrupted = True
-        history = scorer.history[int(space.ranged.any()) :]  # without the scan
+        history = scorer.history[1:]  # without the scan
         # The start and a few centres, most from near the end, meet on many more trials.
         back = np.unique(np.geomspace(1, len(centres), _FINALISTS).astype(int))
         finalists = np.array([space.start, *(centres[-place] for place in back)])

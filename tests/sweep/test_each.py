@@ -71,17 +71,18 @@ def test_entries_that_cannot_share_a_batch_have_their_own(sizes, lanes_run):
     assert lanes_run == [3, 3]
 
 
-def test_a_network_has_the_trials_that_it_has_alone():
+@pytest.mark.parametrize("trials", [3, 64], ids=["a copy for each lane", "for each tile"])
+def test_a_network_has_the_trials_that_it_has_alone(trials):
     class Network(Scripted):
         def step(self, state, key, obs):
             return state, obs.argmax(jax.vmap(self.script)(obs.contexts)), False
 
     models = [eqx.nn.MLP(5, "scalar", 4, 1, key=jax.random.key(seed)) for seed in range(3)]
-    keys = KEYS | {"env": "linear"}
+    keys = KEYS | {"env": "linear", "trials": trials}
     together = bw.run(policies=Network(script=bw.Each(models)), **keys).regret
     alone = bw.run(policies=Network(script=models[2]), **keys).regret
     assert together.isel(script=2, drop=True).equals(alone)
-    assert len(np.unique(together)) == together.size
+    assert together.std("script").all()
 
 
 def test_random_triples_are_as_many_cells_with_their_values_as_coordinates():

@@ -7,7 +7,7 @@ constants, then its results. `%scratch` is its own memory.
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -69,6 +69,17 @@ class TileEmitter:
             for place in self.tiled | self.fresh
         }
 
+    def _of_tile(self, lane: Reg) -> Iterator[tuple[int, Buffer]]:
+        """The values that the lanes of this one's tile share."""
+        signature = self.program.signature
+        for place in (signature.leading + position for position in signature.per_tile):
+            value = self.inputs[place]
+            offset = (
+                lane.bitcast(UINT64) / self.allocator.width * (value.size * value.dtype.itemsize)
+            )
+            pointer = self.asm.assign(f"getelementptr i8, ptr %p{place}, {offset}")
+            yield place, Buffer(self.asm, pointer, value.shape, value.dtype, False, 1)
+
     def _ordered(self, position: Reg) -> Reg:
         """The lane at this position of `order`. The last one fills the rest of its tile."""
         order = Buffer(self.asm, "%p1", (MAX_ELEMENTS,), INT32, False, 1)
@@ -77,7 +88,7 @@ class TileEmitter:
 
     def emit(self, first: Reg) -> None:
         if not self.program.signature.packed:
-            self._emit_region(self._from_lane(first))
+            self._emit_region(self._from_lane(first) | dict(self._of_tile(first)))
         elif self.asm.width == 1:
             self._emit_region(self._from_lane(self._ordered(first)))
         else:

@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Container, Iterator
+from typing import Any, Literal
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bwcro_jax.compiler.tiles import Engine
-from bwcro_jax.engine.batch.kernels import PerLane
+from bwcro_jax.engine.batch.kernels import Kernel, PerLane
 from bwcro_jax.engine.batch.sizing import Size
 from bwcro_jax.engine.scope import Scope
 from bwcro_jax.engine.trial import streams
@@ -75,12 +75,16 @@ class Job:
         trials = np.tile(np.arange(self.trials.start, self.trials.stop), self.cells)
         return PerLane(streams.trial_keys(self.seed, trials).T)
 
-    @property
-    def setting_of_lanes(self) -> Setting:
-        return jax.tree.map(
-            lambda x: PerLane(x.array.repeat(len(self.trials), 0)) if isinstance(x, PerLane) else x,
-            self.setting,
-        )
+    def setting_of_lanes(self, per_tile: Container[int], kernel: Kernel[Any]) -> Setting:
+        """Each cell's values repeated for its lanes, or for its tiles at the places `per_tile`."""
+        leaves, form = jax.tree.flatten(self.setting)
+        for place, leaf in enumerate(leaves):
+            if place in per_tile:
+                cells = np.arange(kernel.tiles) * kernel.width // len(self.trials)
+                leaves[place] = leaf.array.take(cells, axis=0, mode="clip")
+            elif isinstance(leaf, PerLane):
+                leaves[place] = PerLane(leaf.array.repeat(len(self.trials), axis=0))
+        return jax.tree.unflatten(form, leaves)
 
 
 def aligned(array: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Traces a function of one trial, and compiles it to run on tiles of many, on one device."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
@@ -122,6 +123,13 @@ class Traced(Generic[Result]):
             if any(isinstance(x, jax.core.Tracer) for x in traced.consts):
                 raise InputError("a function closes over a traced value; keep that in the state")
             self.entry = get_cache_entry(traced)
+
+    def with_per_tile(self, places: Sequence[int]) -> "Traced[Result]":
+        """The same trace, for calls in which these leaves have one value in each tile."""
+        per_trial = [own and i not in places for i, own in enumerate(self.signature.per_trial)]
+        changed = copy.copy(self)
+        changed.signature = self.signature._replace(per_trial=(*per_trial,), per_tile=(*places,))
+        return changed
 
     @property
     def program(self) -> Program | Unsupported:

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from bwcro_jax.compiler import Unsupported
+from bwcro_jax.compiler import Program, Unsupported
 from bwcro_jax.compiler.cpu import is_wide
 from bwcro_jax.compiler.fingerprint import Fingerprint
 from bwcro_jax.compiler.tiles import Device, Engine, from_tiles, no_native_rule
 from bwcro_jax.compiler.trust import is_trusted
 from bwcro_jax.engine.batch import chunks, sizing
-from bwcro_jax.engine.batch.job import Precision, cast_setting, numerics
+from bwcro_jax.engine.batch.job import Job, Precision, cast_setting, numerics
 from bwcro_jax.engine.batch.kernels import (
     PerLane,
     Traced,
@@ -77,13 +77,25 @@ class Programs:
     def width(self, device: Device, engine: str, lanes: int, size: sizing.Size) -> int:
         return 1 if self.has_effects else sizing.tile_width(engine, device, size, lanes)
 
+    def per_tile(self, job: Job, engine: str, device: Device, width: int) -> list[int]:
+        """The places of an axis's arrays in the setting, if each tile can lie within one cell.
+
+        A copy for each lane would crowd the cache, and halve the speed of a network of 5 kB.
+        """
+        is_native = engine == "native" and isinstance(self.start.program, Program)
+        if not is_native or device.platform != "cpu" or self.can_skip or len(job.trials) % width:
+            return []
+        leaves = enumerate(jax.tree.leaves(job.setting))
+        return [place for place, x in leaves if isinstance(x, PerLane) and x.array.ndim > 1]
+
     def kernels(
         self, steps: Traced[Any], engine: str, device: Device, width: int, room: int
     ) -> list[Any]:
         """`start(setting, keys, count=)`, and the kernel of the `steps` that go on from it."""
         effects, tiled = self.start.entry.jaxpr.effects, self.start.signature.per_trial
         if not effects and (engine == "xla" or not isinstance(self.start.program, Unsupported)):
-            return kernels_within_memory((self.start, steps), engine, device, width, room)
+            first = self.start.with_per_tile(steps.signature.per_tile)
+            return kernels_within_memory((first, steps), engine, device, width, room)
         # Then `start` runs on xla, in calls of one size, since its rounding may depend on that.
         held = _bytes(self.start.shapes.trial)
         lanes = 1 if effects else sizing.tile_width("xla", device, sizing.Size(held, held), 1)

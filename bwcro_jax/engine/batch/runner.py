@@ -93,11 +93,13 @@ class _Run:
         self.engine = engine = programs.engine_on(device, job.engine, job.size)
         width = programs.width(device, engine, job.lanes, job.size)
         room = buffer_lanes(engine, device, job.size, job.lanes)
-        start, self.kernel = programs.kernels(programs.advance, engine, device, width, room)
+        per_tile = programs.per_tile(job, engine, device, width)
+        advance = programs.advance.with_per_tile(per_tile)
+        start, self.kernel = programs.kernels(advance, engine, device, width, room)
         self.job, self.can_skip = job, programs.can_skip
         self.curves = CurveReducer(job, self.engine, device, self.can_skip)
         self.chunk_steps = _FIRST_CHUNK_WORK / (job.lanes * job.size.step)
-        self.setting = self.kernel.resident(job.setting_of_lanes)
+        self.setting = self.kernel.resident(job.setting_of_lanes(per_tile, self.kernel))
         self.carry: Carry = start(self.setting, job.keys, count=job.lanes)
         self.metrics: dict[str, Array] = {}
         self.active, self.first_resumes = job.lanes, 0

@@ -13,8 +13,8 @@ from bwcro_jax.policies.k_armed.base import ArmStats
 from bwcro_jax.policies.k_armed.voi import VoI
 
 # The guess is fixed within a stage, so that labels come in bursts and the rest can be skipped.
-# A stage ends on each multiple of 32 that has only three significant bits: four to a doubling.
-_STAGE_ENDS = sorted({digits << shift for digits in range(1, 9) for shift in range(5, 28)})
+# A stage ends on each multiple of 32 that has only four significant bits: eight to a doubling.
+_STAGE_ENDS = sorted({digits << shift for digits in range(1, 17) for shift in range(5, 27)})
 
 
 class AnytimeVoI(VoI):
@@ -46,7 +46,7 @@ class AnytimeVoI(VoI):
 
     def commitment_ends(self, obs: Obs) -> Array:
         """The end of the step's stage."""
-        spare_bits = jnp.maximum(29 - lax.clz(obs.t - 1), 5)
+        spare_bits = jnp.maximum(28 - lax.clz(obs.t - 1), 5)
         return (((obs.t - 1) >> spare_bits) + 1) << spare_bits
 
     @property

@@ -22,7 +22,7 @@ def observed(t, horizon=None):
 def test_a_commitment_ends_at_the_next_reopening():
     policy = AnytimeVoI()
     ends = np.array([end for end in policy.reopenings if end < MAX_HORIZON], np.int32)
-    assert ends[[0, 1, 7, 8, 11, 12]].tolist() == [32, 64, 256, 320, 512, 640]
+    assert ends[[0, 1, 15, 16, 23, 24]].tolist() == [32, 64, 512, 576, 1024, 1152]
     assert (policy.commitment_ends(observed(ends)) == ends).all()
     assert (policy.commitment_ends(observed(ends[:-1] + 1)) == ends[1:]).all()
 
