@@ -1,6 +1,7 @@
 """How time, memory and compile time grow, and what checkpoints and commitments cost."""
 
 import dataclasses
+import itertools
 import statistics
 import tempfile
 import time
@@ -149,10 +150,30 @@ def reruns(run: Race) -> Iterator[Check]:
     yield Check(f"that policy again ({own:.2f} s), over after an edit", own / edit, 0.75)
 
 
-CHECKS = {
-    check.__name__: check
-    for check in (growth, first_compile, commitment, curves, gpu_host, options, checkpoints, reruns)
-}
+def population(run: Race) -> Iterator[Check]:
+    """Many networks through `bw.Each`, against as many trials of one."""
+    import numpy as np
+
+    import bwcro_jax as bw
+    from benchmarks.users_policies import Network
+
+    def seconds(weights: Any, trials: int) -> float:
+        began, keys = time.perf_counter(), dict[str, Any](horizon=1000, cost=1, trials=trials)
+        bw.run(env="bernoulli_prior", policies=Network(weights=weights), progress=False, **keys)
+        return time.perf_counter() - began
+
+    random = np.random.default_rng(0)
+    for layers in ([5, 16, 3], [5, 32, 32, 3]):
+        shapes = list(itertools.pairwise(layers))
+        networks = [[random.normal(size=x).astype("f") for x in shapes] for _ in range(1024)]
+        pairs = [(seconds(bw.Each(networks), 64), seconds(networks[0], 2**16)) for _ in range(8)]
+        many, one = np.median(pairs[1:], axis=0)
+        what = f"1,024 networks {layers} × 64 trials ({many:.2f} s), over as many trials of one"
+        yield Check(what, many / one, 1.5)
+
+
+_ALL = growth, first_compile, commitment, curves, gpu_host, options, checkpoints, reruns, population
+CHECKS = {check.__name__: check for check in _ALL}
 
 
 def run_check(name: str, environments: Path) -> list[Check]:

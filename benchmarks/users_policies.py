@@ -92,6 +92,20 @@ class MaxWidth(bw.Policy[Design]):
         return sigma + jnp.outer(x, x), moments + feedback.reward * x, labels + 1
 
 
+class Network(Counting):
+    """Its layers score two arms, and paying, from the arms' means and counts."""
+
+    weights: list[Array]
+
+    def step(self, state: Tally, key: Array, obs: bw.Obs) -> tuple[Tally, Array, Array]:
+        counts, totals = state
+        inputs = [(totals + 1) / (counts + 2), lax.rsqrt(counts + 2), jnp.ones(1)]
+        scores = jnp.concatenate(inputs) @ self.weights[0]
+        for layer in self.weights[1:]:
+            scores = jax.nn.relu(scores) @ layer
+        return state, obs.argmax(scores[:2]), scores[2] > 0
+
+
 POLICIES = {
     "plain_thompson": PlainThompson(),
     "top_two": TopTwo(),

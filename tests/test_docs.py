@@ -46,6 +46,7 @@ def test_the_example_spec_is_valid():
         ["horizon", "gap"],
         ["env", "horizon", "gap"],
         ["horizon", "gap", "delay", "crowd_flip"],
+        ["horizon", "gap", "prior"],
     ]
 
 

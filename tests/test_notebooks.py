@@ -117,5 +117,16 @@ def test_a_notebook_runs_and_its_sliders_compile_nothing(path, tmp_path):
     stored = count_plots(notebook)
     if any("ipywidgets" in cell.source for cell in notebook.cells):
         notebook.cells.append(nbformat.v4.new_code_cell(MOVE_THE_SLIDERS))
+    for cell in notebook.cells:  # the whole training is a slow test
+        cell.source = cell.source.replace("generations=400", "generations=2")
     execute(notebook, tmp_path)
     assert count_plots(notebook) == stored
+
+
+@pytest.mark.slow
+def test_the_network_comes_within_3_percent_of_the_optimum(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS[6], as_version=4)
+    check = "assert tuned.results.regret.sel(policy='tuned').mean() < 1.03 * 25.602"
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
+    execute(notebook, tmp_path)
+    assert any("200,000 fresh trials" in str(output) for output in outputs(notebook))
