@@ -108,7 +108,7 @@ class Axis:
         return alike and all(map(np.array_equal, ours, theirs))
 
 
-def _compiled_in(leaf: object) -> Hashable:
+def _compiled_in(leaf: object) -> object:
     """What a program depends on."""
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype

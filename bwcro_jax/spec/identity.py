@@ -43,7 +43,7 @@ _LIBRARY_FOLDERS = tuple(
 )
 _PLAIN = str | bytes | int | float | complex | range | slice | None
 _ARRAY = np.ndarray | np.generic | jax.Array
-_LISTED = _PLAIN | _ARRAY | tuple
+_LISTED = _PLAIN | _ARRAY | tuple  # type: ignore[type-arg]  # for `isinstance`
 _MAX_DEPTH = 12
 _MAX_LISTED = 10_000  # the longest sequence that a description lists
 _MAX_ENTRY = 64  # and the longest entry of an axis

@@ -28,7 +28,7 @@ REFUSED = {
     "bayes_optimal": set(KEYS) - {"flip", "noise_var"},
     "bamcp": {"delay", "flip", "rounds", "prices"},
     **dict.fromkeys(["fixed_n", "budget", "skyline", "successive_halving"], frozenset()),
-    **dict.fromkeys(["voi", "linear_voi"], frozenset()),
+    **dict.fromkeys(["voi", "anytime_voi", "linear_voi"], frozenset()),
 }
 
 
