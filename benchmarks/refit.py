@@ -90,8 +90,15 @@ def _orders(rows: Rows) -> Keys:
 
 
 def _ratings(rows: Rows, horizon: int, cost: list[float]) -> Keys:
-    """Each row is the lowest and highest mean, the correlation, the candidates and a seed."""
-    envs = {str(row): bw.envs.Scores(table=generated(*row)) for row in rows}
+    """Each row is the lowest and highest mean, the correlation, and the number of candidates.
+
+    It gives a table of 0/1 ratings, and one of real ratings whose variances differ.
+    """
+    envs, random = {}, np.random.default_rng(horizon)
+    for low, high, correlation, candidates in rows:
+        ones = generated(low, high, correlation, candidates, seed=1)
+        marks = ones + random.uniform(0, 1, candidates) * random.normal(size=ones.shape)
+        envs |= {f"{low} {x}": bw.envs.Scores(table=y) for x, y in enumerate((ones, marks))}
     return {"env": envs, "horizon": horizon, "cost": cost}
 
 
@@ -148,16 +155,8 @@ FITS: dict[str, Callable[[], Fit]] = {
     "paired_voi": lambda: Fit(
         "paired_voi",
         _VALUATION | {f"{name}_weight": Constant(1, 100, off=0.01) for name in _WEIGHTS},
-        _ratings(
-            [(0.3, 0.7, 0.6, 5, 1), (0.5, 0.9, 0.9, 12, 1), (0.1, 0.6, 0.2, 30, 1)],
-            20_000,
-            [0.3, 3],
-        ),
-        _ratings(
-            [(0.6, 0.8, 0.8, 20, 1), (0.05, 0.95, 0, 20, 1), (0.2, 0.4, 0.5, 8, 1)],
-            10_000,
-            [0.1, 2],
-        ),
+        _ratings([(0.3, 0.7, 0.6, 5), (0.5, 0.9, 0.9, 12), (0.1, 0.6, 0.2, 30)], 20_000, [1]),
+        _ratings([(0.6, 0.8, 0.8, 20), (0.05, 0.95, 0, 20), (0.2, 0.4, 0.5, 8)], 10_000, [0.1, 2]),
         search_trials=64,
     ),
     "forgetting_voi": lambda: Fit(
