@@ -94,7 +94,7 @@ class LabelReader:
     """Turns a reward, or a true class, into what the policy learns."""
 
     def __init__(self, problem: Problem, classes: Sequence[str]) -> None:
-        noisy = "noise_var" in problem.label_model.in_use
+        noisy = not problem.label_model.in_use.isdisjoint({"noise_var", "bias_sd"})
         self._rewards = "real" if noisy else problem.rewards
         self._needs_class = problem.reveals == "class"
         self._payoffs = None if problem.payoffs is None else np.asarray(problem.payoffs)

@@ -93,11 +93,12 @@ def teach(
             setup.policy.check(with_fields(setup.problem, labels=with_fields(labels, delay=1)))
             runner.checked_shapes(late=True)
     before = runner.state if isinstance(runner.like.state, Counted) else None
+    rated = progress.rated[number - 1] if progress.rated.ndim > 1 else progress.rated
     for item in taught:
         for action, label, context in item:
-            purchase = Purchase(action, number, 0, progress.rated.item(action), context)
+            purchase = Purchase(action, number, 0, rated.item(action), context)
             runner.learn(purchase, label, age=0)
-            progress.rated[action] += 1
+            rated[action] += 1
         progress.taught += 1
     if before is not None:
         runner.working_state = _uncounted(runner.working_state, before)

@@ -46,7 +46,7 @@ class AgentProgress:
 
     Attributes:
         paid, outstanding: `[sources, arms]` labels paid for, and those of them that are open.
-        rated: `[arms]` labels paid for or taught.
+        rated: `[arms]` labels paid for or taught; by source under `bias_sd`.
         is_queue: whether many tickets may be open at once.
         rounds: the most orders, if there is a limit. Without one, `orders` never run out.
         labels, taught: how many tickets were answered, and how many labels were taught.
@@ -68,7 +68,8 @@ class AgentProgress:
         labels = problem.label_model
         paid = np.zeros((len(labels.resolved), problem.arms), np.int32)
         rounds, orders = labels.rounds, Orders(labels.rounds or MAX_HORIZON, 0)
-        return AgentProgress(paid, paid.copy(), paid[0].copy(), labels.is_delayed, rounds, orders)
+        rated = np.zeros(problem.shape_of_item_counts, np.int32)
+        return AgentProgress(paid, paid.copy(), rated, labels.is_delayed, rounds, orders)
 
     def copy(self) -> "AgentProgress":
         return AgentProgress(**{name: copy.copy(value) for name, value in vars(self).items()})
@@ -86,11 +87,13 @@ class AgentProgress:
     def paid_step(
         self, action: int, source: int, context: np.ndarray | None
     ) -> tuple[Purchase, list[Change]]:
-        fields = action, source, self.orders_sent + 1, self.rated.item(action), context
-        purchase, place = tuple.__new__(Purchase, fields), (source - 1, action)  # in half the time
+        place = source - 1, action
+        own = place if self.rated.ndim > 1 else action
+        fields = action, source, self.orders_sent + 1, self.rated.item(own), context
+        purchase = tuple.__new__(Purchase, fields)  # in half the time
         changes = [
             (setattr, self, "steps", self.steps + 1),
-            (setitem, self.rated, action, purchase.item + 1),
+            (setitem, self.rated, own, purchase.item + 1),
             (setitem, self.paid, place, self.paid.item(place) + 1),
             *self.open(self.steps + 1, purchase),
         ]

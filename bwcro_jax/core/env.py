@@ -35,6 +35,7 @@ class Pull(NamedTuple):
         noise: one uniform in (0, 1).
         key: a random key, for a reward that needs more than one uniform.
         item: how many labels of this arm were bought before, if `Problem.items` is set.
+        rater: whose rating is wanted, as a position in `Env.raters`. 0 is the truth.
 
     >>> import jax
     >>> Pull(action=0, mean=0.5, noise=0.3, key=jax.random.key(0)).item is None
@@ -46,6 +47,7 @@ class Pull(NamedTuple):
     noise: Array
     key: Array
     item: Array | None = None
+    rater: Array | int = 0
 
 
 class Env(Component):
@@ -54,7 +56,7 @@ class Env(Component):
     Every other member has a default, and serves one feature:
 
         init, draws, move: a world that is drawn for each trial or step, or that actions change.
-        reward, pay: rewards that are not Bernoulli.
+        reward, pay, raters: rewards that are not Bernoulli, and sources' own ratings.
         check, load, report, arm_names, examples: checks and data sets, on the host.
         knows_means, counts, exhausted, redraws: replaying a log by rejection sampling.
 
@@ -101,6 +103,11 @@ class Env(Component):
     def pay(self, instance: Any, pull: Pull) -> Array:
         """Define this in place of `reward` if the draw depends on the arm, or needs a key."""
         return self.reward(pull.mean, pull.noise)
+
+    @property
+    def raters(self) -> Sequence[str]:
+        """The names of the sources whose ratings `pay` has, if several. The first is the truth."""
+        return ()
 
     # Checks and data sets, on the host.
 

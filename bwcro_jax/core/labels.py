@@ -5,7 +5,7 @@ error is a key and its formulas here. `delivery` has the model of when a label a
 """
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -20,11 +20,13 @@ from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_HORIZON
 
 Flip = Annotated[float, Interval(ge=0, lt=0.5)]
-Lost = Annotated[float, Interval(ge=0, lt=1)]
+Lost = ErrorRate = Annotated[float, Interval(ge=0, lt=1)]
 Number = Any  # a float, or an array of NumPy or JAX
 
 # The value at which each of a source's numbers has no effect.
 NEUTRAL = {"delay": 0, "flip": 0, "noise_var": 0, "lost": 0, "price": 1, "prices": 1}
+# These have none: a key that is set shapes the program.
+UNEQUAL_RATES = "false_positive", "false_negative"
 LOG_IMPOSSIBLE = -1e4  # a log probability that rules a class out, and still leaves sums finite
 _RESOLUTION = 1e-6  # an exact reward is taken to have noise of this share of the payoffs' range
 
@@ -39,7 +41,8 @@ class Feedback(NamedTuple):
         source: where it was bought, counted from 1 as in `step`'s label (int32).
         age: how many steps ago it was paid for; 0 without delay (int32).
         rewards: `[arms]`, every arm's reward, if the label reveals them.
-        item: how many labels of this arm were bought before it, if arms share their items.
+        item: how many labels of this arm were bought before it, if arms share their items. Under
+            `bias_sd` each source goes through the items by itself.
 
     >>> Feedback(action=1, reward=0.0, context=jnp.zeros(0), source=1, age=0).rewards is None
     True
@@ -78,10 +81,20 @@ class NoiseMoments(NamedTuple):
 
 
 class LabelNoise(NamedTuple):
-    """How a label differs from the truth: of one source, or `[sources]` of each."""
+    """How a label differs from the truth: of one source, or `[sources]` of each.
+
+    A 0 arrives as 1 with probability `flip` + `skew`, and a 1 as 0 with `flip` − `skew`. The
+    formulas for classifiers, from `confusion` to `quadrature`, are for no skew.
+    """
 
     flip: Number = 0.0
     noise_var: Number = 0.0
+    skew: Number = 0.0
+
+    @property
+    def is_skewed(self) -> bool:
+        """Known when it is compiled, so that equal rates take no further work."""
+        return not isinstance(self.skew, float | None) or bool(self.skew)
 
     @property
     def is_exact(self) -> Number:
@@ -90,8 +103,10 @@ class LabelNoise(NamedTuple):
     @property
     def in_words(self) -> list[str]:
         """What can be said of "a label", for each kind of error that it has."""
+        missed, invented = 100 * (self.flip - self.skew), 100 * (self.flip + self.skew)
         phrases = {
-            f"is wrong {100 * self.flip:g}% of the time": self.flip,
+            f"is wrong {100 * self.flip:g}% of the time": self.flip and not self.skew,
+            f"is wrong on {missed:g}% of successes and {invented:g}% of failures": self.skew,
             f"has noise of variance {self.noise_var:g}": self.noise_var,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
@@ -101,15 +116,29 @@ class LabelNoise(NamedTuple):
         # A flip is as if this share of the labels were drawn at random from all the classes.
         random = self.flip * (classes / (classes - 1))
         slope = 1 - random
-        return NoiseMoments(random * mean, slope, variance * (1 / slope**2 - 1) + self.noise_var)
+        offset, added = random * mean, variance * (1 / slope**2 - 1) + self.noise_var
+        if self.is_skewed:
+            return NoiseMoments(offset + self.skew, slope, added - (self.skew / slope) ** 2)
+        return NoiseMoments(offset, slope, added)
+
+    @property
+    def added_slope(self) -> Number:
+        """Under a skew, `added` is that at a rate of ½, and rises with the rate at this slope."""
+        return -2 * self.skew / self.moments().slope if self.is_skewed else None
 
     def label_total(self, successes: Number, count: Number = 1) -> Number:
         """The expected number of ones among the labels of `count` 0/1 rewards."""
-        return successes + self.flip * (count - 2 * successes)
+        total = successes + self.flip * (count - 2 * successes)
+        return total + self.skew * count if self.is_skewed else total
+
+    @property
+    def of_failures(self) -> "LabelNoise":
+        """With 0 and 1 changing places."""
+        return self._replace(skew=-self.skew) if self.is_skewed else self
 
     def label_probabilities(self, success: Number, failure: Number) -> tuple[Number, Number]:
         """P(1) and P(0) of a label. Those of the reward are both given, to keep their digits."""
-        return self.moments().label_mean(success), self.moments().label_mean(failure)
+        return self.moments().label_mean(success), self.of_failures.moments().label_mean(failure)
 
     def confusion(self, payoffs: Array) -> Array:
         """`[reported, true]` probabilities of a class. Classes with equal payoffs look alike."""
@@ -144,9 +173,11 @@ class LabelNoise(NamedTuple):
         if "noise_var" in in_use:
             error = jnp.sqrt(2 * self.noise_var) * lax.erf_inv(2 * draw - 1)
             return truth._replace(reward=truth.reward + error)
-        if "flip" not in in_use:
+        if in_use.isdisjoint(("flip", *UNEQUAL_RATES)):
             return truth
-        flips = draw < self.flip
+        flips = draw < (
+            self.flip + self.skew * (1 - 2 * truth.reward) if self.is_skewed else self.flip
+        )
         if truth.rewards is None:
             return truth._replace(reward=jnp.where(flips, 1 - truth.reward, truth.reward))
         payoffs = jnp.asarray(payoffs, float)
@@ -170,10 +201,13 @@ class Source(Component):
     noise_var: NonNegative | None = None
     lost: Lost | None = None
     prices: Sequence[NonNegative] | None = None
+    false_positive: ErrorRate | None = None
+    false_negative: ErrorRate | None = None
+    bias_sd: NonNegative | None = None
 
 
 class ResolvedSource(NamedTuple):
-    """A `Source` with every key filled in."""
+    """A `Source` with the keys of `Labels` filled in."""
 
     price: float
     prices: Sequence[float] | None
@@ -182,24 +216,36 @@ class ResolvedSource(NamedTuple):
     flip: float
     noise_var: float
     lost: float
+    false_positive: float | None = None
+    false_negative: float | None = None
+    bias_sd: float | None = None
 
     @property
     def noise(self) -> LabelNoise:
-        return LabelNoise(self.flip, self.noise_var)
+        rates = self.false_positive, self.false_negative
+        if all(rate is None for rate in rates):
+            return LabelNoise(self.flip, self.noise_var)
+        up, down = (self.flip if rate is None else rate for rate in rates)
+        return LabelNoise((up + down) / 2, self.noise_var, (up - down) / 2)
 
 
 class Terms(NamedTuple):
-    """Every source's numbers. `prices` is `[sources, arms]`, and the rest are `[sources]`."""
+    """Every source's numbers. `prices` is `[sources, arms]`, and the rest are `[sources]`.
+
+    The last two are None if no source has them.
+    """
 
     prices: Array
     delay: Array
     flip: Array
     noise_var: Array
     lost: Array
+    skew: Array | None = None
+    bias_sd: Array | None = None
 
     @property
     def noise(self) -> LabelNoise:
-        return LabelNoise(self.flip, self.noise_var)
+        return LabelNoise(self.flip, self.noise_var, self.skew)
 
 
 class Labels(Component):
@@ -215,6 +261,9 @@ class Labels(Component):
             step that pays for nothing, and arrives whole `delay` steps later.
         prices: one multiple of the cost for each arm.
         sources: each `Source` by name. A policy's `label` is then 0, or i to buy from the i-th.
+        false_positive, false_negative: in place of `flip`, the probability that a 0 arrives as 1,
+            and that a 1 arrives as 0.
+        bias_sd: the deviation of an offset in all the labels of an arm, which each trial draws.
 
     >>> labels = Labels(delay=100, sources={"crowd": {"price": 0.1, "flip": 0.25}, "expert": {}})
     >>> labels.terms(arms=2).flip.tolist(), sorted(labels.in_use)
@@ -229,6 +278,9 @@ class Labels(Component):
     rounds: Annotated[int, Interval(ge=1, le=MAX_HORIZON)] | None = None
     prices: Sequence[NonNegative] | None = None
     sources: Mapping[str, Source] | None = None
+    false_positive: ErrorRate | None = None
+    false_negative: ErrorRate | None = None
+    bias_sd: NonNegative | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.sources, Mapping):  # JAX sorts a plain dict, and the order has meaning
@@ -240,10 +292,13 @@ class Labels(Component):
         shared: dict[str, Any] = {key: getattr(self, key, 1.0) for key in ResolvedSource._fields}
         given = self.sources.values() if self.sources else ()
         own = [vars(source) if isinstance(source, Source) else source for source in given] or [{}]
-        return [
-            ResolvedSource(**shared | {k: keys[k] for k in shared if keys.get(k) is not None})
-            for keys in own
-        ]
+
+        def resolve(keys: Mapping[str, Any]) -> ResolvedSource:
+            given = {key: keys[key] for key in shared if keys.get(key) is not None}
+            replaced = dict.fromkeys(UNEQUAL_RATES if "flip" in given else ())
+            return ResolvedSource(**shared | replaced | given)
+
+        return list(map(resolve, own))
 
     @property
     def sellers(self) -> list[Source]:
@@ -258,11 +313,25 @@ class Labels(Component):
             * (jnp.ones(arms) if source.prices is None else jnp.asarray(source.prices, float))
             for source in sources
         ]
-        numbers = (
-            jnp.stack([jnp.asarray(getattr(source, key), float) for source in sources])
-            for key in Terms._fields[1:]
+
+        def column(numbers: Iterable[Number]) -> Array:
+            return jnp.stack([jnp.asarray(0 if x is None else x, float) for x in numbers])
+
+        noises = [source.noise for source in sources]
+        flip, noise_var, skew = zip(*noises, strict=True)
+        return Terms(
+            prices=jnp.stack(prices),
+            delay=column(source.delay for source in sources),
+            flip=column(flip),
+            noise_var=column(noise_var),
+            lost=column(source.lost for source in sources),
+            skew=column(skew) if any(noise.is_skewed for noise in noises) else None,
+            bias_sd=column(source.bias_sd for source in sources) if self.is_biased else None,
         )
-        return Terms(jnp.stack(prices), *numbers)
+
+    @property
+    def is_biased(self) -> bool:
+        return any(source.bias_sd is not None for source in self.resolved)
 
     @property
     def in_use(self) -> frozenset[str]:
@@ -276,6 +345,8 @@ class Labels(Component):
         sources = self.resolved
         used = {key: any(differs(source, key) for source in sources) for key in NEUTRAL}
         used["prices"] |= used.pop("price")
+        for key in (*UNEQUAL_RATES, "bias_sd"):
+            used[key] = any(getattr(source, key) is not None for source in sources)
         used |= {"rounds": self.rounds is not None, "sources": len(sources) > 1}
         return frozenset(key for key in used if used[key])
 
@@ -291,6 +362,16 @@ class Labels(Component):
         for source in self.resolved:
             if source.prices is not None and len(source.prices) != arms:
                 raise InputError(f"prices has {len(source.prices)} values for {arms} arms")
+            flip, is_own = source.noise.flip, source.noise.flip is not source.flip
+            if is_own and not isinstance(flip, jax.core.Tracer) and flip > 0.5 - _RESOLUTION:
+                raise InputError("false_positive and false_negative should add up to less than 1")
+        for key in self.in_use.intersection(UNEQUAL_RATES):
+            if rewards != "binary" or reveals == "class":
+                raise InputError(
+                    f"{key} is for labels of 0 or 1; classes take flip, and numbers noise_var"
+                )
+        if self.is_biased and reveals == "class":
+            raise InputError("bias_sd moves a number, and these labels are classes")
         discrete = rewards == "binary" or reveals == "class"
         if "flip" in self.in_use and not discrete:
             raise InputError("flip inverts 0/1 labels, and these are real numbers; use noise_var")

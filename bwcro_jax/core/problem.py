@@ -80,6 +80,12 @@ class Problem(Component):
         """`labels`, or the paper's where there are none."""
         return self.labels or Labels()
 
+    @property
+    def shape_of_item_counts(self) -> tuple[int, ...]:
+        """A judge is of use only if it does not use up the items of the other sources."""
+        labels = self.label_model
+        return (len(labels.resolved), self.arms) if labels.is_biased else (self.arms,)
+
     def class_of(self, rewards: Array) -> Array:
         """The class whose row of `payoffs` is these `[arms]` rewards."""
         return class_of(jnp.asarray(self.payoffs, float), rewards)

@@ -122,7 +122,7 @@ def read_ratings(table: TableLike, given_by: str | None, sources: Sources) -> Pi
             table = Scores(path=str(Path(table).expanduser()))
         elif not isinstance(table, Scores):
             table = Scores(table=table)
-        values, names, report = score_table(table)
+        values, names, report, _ = score_table(table)
         if len(names) > MAX_ARMS:
             raise InputError(f"{len(names):,} candidates are past the limit of {MAX_ARMS}")
     return PilotTable(source, values, names, _origin(report["score_column"], report["ignored"]))

@@ -28,6 +28,16 @@ def no_label_keys(problem: Problem, *keys: str, because: str) -> None:
         raise InputError(f"it does not work with {' or '.join(used)} in [labels]: {because}")
 
 
+def unbiased(problem: Problem, *, chooses_source: bool = False) -> None:
+    """For a policy that takes a label's mean for the truth. Most buy only from the first source."""
+    used = problem.label_model.resolved[: None if chooses_source else 1]
+    if any(source.bias_sd is not None for source in used):
+        raise InputError(
+            "it does not work with bias_sd in [labels]: it would take a source's bias for the "
+            "truth; for k arms, use voi or paired_voi"
+        )
+
+
 def no_rounds(problem: Problem) -> None:
     """For a policy that goes on paying until it has learnt enough."""
     if "rounds" in problem.label_model.in_use:

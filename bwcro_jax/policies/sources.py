@@ -36,10 +36,13 @@ def label_variance(problem: Problem, noise_var: float | None = None) -> float:
     return own + problem.labels.resolved[0].noise_var if problem.labels else own
 
 
-def label_total(problem: Problem, total: float, count: float = 1) -> float:
+def label_total(
+    problem: Problem, total: float, count: float = 1, *, of_failures: bool = False
+) -> float:
     """The expected total of the labels of `count` rewards that add up to `total`."""
     if problem.labels and problem.rewards == "binary" and problem.reveals == "reward":
-        return problem.labels.resolved[0].noise.label_total(total, count)
+        noise = problem.labels.resolved[0].noise
+        return (noise.of_failures if of_failures else noise).label_total(total, count)
     return total
 
 

@@ -26,38 +26,46 @@ Grades = Mapping[str, float]
 
 
 class ScoreTable(NamedTuple):
-    """`[items, candidates]` float64 ratings with NaN if missing, in order of appearance."""
+    """`[items, candidates]` float64 ratings with NaN if missing, in order of appearance.
+
+    Where sources have their own columns, `by_source` has such ratings for each, `values` first.
+    """
 
     values: np.ndarray
     candidates: tuple[str, ...]
     report: Report
+    by_source: Mapping[str, np.ndarray]
 
 
 def read_scores(
     given: TableInput,
     item: ColumnKey | None = None,
     candidate: ColumnKey | None = None,
-    score: ColumnKey | None = None,
+    score: ColumnKey | Mapping[str, ColumnKey] | None = None,
     grades: Grades | None = None,
     average_repeats: bool = False,
 ) -> ScoreTable:
     """Read a long table, which has a `candidate` and a `score` column, or else a wide one.
 
-    Items that have no rating are left out.
+    Items that have no rating, or none from the first source, are left out.
     """
     numbers = None if grades is None else _validate_grades(grades)
     tables, digests = read_raw_tables(given, None, lambda name: True)
     first = tables[0]
+    sources = _validate_sources(score) if isinstance(score, Mapping) else {}
+    truth, *others = sources.items() or [("", score)]
     roles = {
         "item_column": Role(item, aliases=_ITEM_NAMES),
         "candidate_column": Role(candidate, aliases=_CANDIDATE_NAMES),
-        "score_column": Role(score, aliases=_SCORE_NAMES),
+        "score_column": Role(truth[1], aliases=_SCORE_NAMES),
+        **{f"score_column.{name}": Role(key) for name, key in others},
     }
     role_at, dropped = find_columns(first, roles, given.drop)
     at = {option: position for position, option in role_at.items()}
     is_long = "candidate_column" in at or score is not None
     if is_long:
-        values, names = _read_long(tables, given, at, numbers, average_repeats)
+        scores = [option for option in roles if option.startswith("score_column")]
+        ratings, names = _read_long(tables, given, at, scores, numbers, average_repeats)
         ignored = [name for position, name in enumerate(first.names) if position not in role_at]
     else:
         columns = {
@@ -69,15 +77,16 @@ def read_scores(
             at["item_column"] = min(columns)
         items = columns.pop(at.get("item_column", -1), None)
         values, names = _read_wide(items, list(columns.values()), numbers, average_repeats)
+        ratings = values[None]
         ignored = [name for position, name in enumerate(first.names) if position not in columns]
-    rated = ~np.isnan(values)
-    if not rated.any(axis=0).all():
-        name = names[rated.any(axis=0).argmin()]
+    rated = ~np.isnan(ratings[0])
+    ratings = ratings[:, kept := rated.any(axis=1)]
+    for source, candidate_at in np.argwhere(np.isnan(ratings).all(axis=1)):
+        name, by = names[candidate_at], f" from {[*sources][source]}" if sources else ""
         fix = "remove its rows" if is_long else f"set {as_option('drop', name)}"
-        raise InputError(f"{first.name}: candidate {name!r} has no ratings: {fix}")
-    if np.nanmax(np.abs(values)) > MAX_MAGNITUDE:
+        raise InputError(f"{first.name}: candidate {name!r} has no ratings{by}: {fix}")
+    if np.nanmax(np.abs(ratings)) > MAX_MAGNITUDE:
         raise InputError(f"ratings beyond ±{MAX_MAGNITUDE:g} are too large; rescale them")
-    kept = rated.any(axis=1)
     report = {
         "items": int(kept.sum()),
         "candidates": list(names),
@@ -87,7 +96,13 @@ def read_scores(
         "ignored": ignored,
         "sha256": digests,
     }
-    return ScoreTable(values[kept], names, report)
+    return ScoreTable(ratings[0], names, report, dict(zip(sources, ratings, strict=False)))
+
+
+def _validate_sources(given: Mapping[str, ColumnKey]) -> Mapping[str, ColumnKey]:
+    if not given or not all(isinstance(x, str) and isinstance(given[x], ColumnKey) for x in given):
+        raise InputError('score_column should give each source a column, as in { judge = "gpt" }')
+    return given
 
 
 def _validate_grades(grades: object) -> Grades:
@@ -174,18 +189,20 @@ def _read_long(
     tables: Sequence[RawTable],
     given: TableInput,
     at: dict[str, int],
+    scores: Sequence[str],
     grades: Grades | None,
     average_repeats: bool,
 ) -> tuple[np.ndarray, tuple[str, ...]]:
+    """`[scores, items, candidates]` ratings, and the candidates."""
     for option in ("score_column", "candidate_column", "item_column"):
         if option not in at:
             raise InputError(
                 f"set {option}: {tables[0].name} is taken to hold one rating in each row. "
                 "If it is wide, it needs a row for each item and a column for each candidate"
             )
-    item, candidate, score = (
-        concatenate_column(tables, at[option], given.dialect, has_role=option != "score_column")
-        for option in ("item_column", "candidate_column", "score_column")
+    item, candidate, *ratings = (
+        concatenate_column(tables, at[option], given.dialect, has_role=option not in scores)
+        for option in ("item_column", "candidate_column", *scores)
     )
     (items, rows), (names, columns) = item.factorize(), candidate.factorize()
     if at["candidate_column"] not in {tables[0].find(k, "categorical") for k in given.categorical}:
@@ -199,10 +216,13 @@ def _read_long(
             f"{item.where(row)} rates {names[columns[row]]!r} on item {items[rows[row]][:40]!r} "
             "again. If that is the same item, set average_repeats = true"
         )
-    ratings = pd.Series(_parse_ratings(dataclasses.replace(score, droppable=False), grades), index)
-    means = ratings.groupby(level=0).mean() if average_repeats else ratings
-    values = np.full((len(items), len(names)), np.nan)
-    values.flat[means.index] = means.to_numpy()
+    values = np.full((len(scores), len(items), len(names)), np.nan)
+    for table, cells in zip(values, ratings, strict=True):
+        found = pd.Series(
+            _parse_ratings(dataclasses.replace(cells, droppable=False), grades), index
+        )
+        means = found.groupby(level=0).mean() if average_repeats else found
+        table.flat[means.index] = means.to_numpy()
     return values, tuple(names)
 
 

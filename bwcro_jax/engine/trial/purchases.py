@@ -12,6 +12,7 @@ from bwcro_jax.engine.trial import calls, streams
 from bwcro_jax.engine.trial.queues import Queue, QueueEntry, RingBuffer, empty_queue
 from bwcro_jax.engine.trial.setting import Setting, as_arrays
 from bwcro_jax.engine.trial.streams import Stream
+from bwcro_jax.envs.synthetic import standard_normal
 from bwcro_jax.limits import MAX_HORIZON
 
 # Where a label's draws lie in a stream: (t, 0), or (the arm's earlier labels, 1 + the arm).
@@ -77,10 +78,12 @@ def purchase(
     key: Array,
     t: Array,
     position: Position,
+    rating: Array | None,
 ) -> tuple[Purchases, Receiver[State], Array, Receipt]:
     """Order this step's label if it is `paid` for, and learn from all that are due.
 
-    The third value is the fee, as a multiple of the cost.
+    `rating` is what the source says, if the environment has that, or else NaN or None. The third
+    value is the fee, as a multiple of the cost.
     """
     problem, (before, queue) = as_arrays(setting.problem), purchases
     labels, row = setting.problem.label_model, (truth.source - 1).astype(jnp.uint32)
@@ -88,6 +91,11 @@ def purchase(
     fee = jnp.where(paid, terms.prices[truth.action.astype(jnp.uint32)], 0)
     uniforms = streams.two_uniforms(key, Stream.LABEL_ERROR, *position)
     label = terms.noise.sample(truth, problem.payoffs, setting.config.label_keys, uniforms)
+    if terms.bias_sd is not None:  # a function of the source and the arm, so fixed in a trial
+        draw = streams.two_uniforms(key, Stream.LABEL_BIAS, row, truth.action)[0]
+        label = label._replace(reward=label.reward + terms.bias_sd * standard_normal(draw))
+    if rating is not None:
+        label = label._replace(reward=jnp.where(jnp.isnan(rating), label.reward, rating))
     lost = streams.two_uniforms(key, Stream.DELIVERY, *position)[0] < terms.lost
     entry = _entry(setting, label, jnp.where(paid, t, 0), lost)
 

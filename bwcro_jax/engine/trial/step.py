@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bwcro_jax.core import Feedback, Obs, Policy, Problem, Pull, State
+from bwcro_jax.core import Feedback, InputError, Obs, Policy, Problem, Pull, State
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.env import rejects_rounds
 from bwcro_jax.engine.trial import calls, streams
@@ -26,7 +26,7 @@ class Trial(NamedTuple):
         state: the policy's state.
         has_nan: whether that state has ever held a NaN.
         purchases: its labels on their way.
-        bought: `[arms]` labels paid for, where draws follow them.
+        bought: `[arms]` labels paid for, where draws follow them; by source under `bias_sd`.
         events: how many rounds the environment has offered, where not all count as steps.
     """
 
@@ -90,7 +90,7 @@ def init_trial(setting: Setting, key: Array) -> Trial:
         state,
         has_nan,
         init_purchases(setting, blank_feedback(problem)),
-        jnp.zeros(problem.arms, jnp.int32) if by_arm else None,
+        jnp.zeros(problem.shape_of_item_counts, jnp.int32) if by_arm else None,
         jnp.int32(0) if rejects_rounds(env) else None,
     )
 
@@ -196,24 +196,28 @@ def _pull_and_pay(
     """Draw the reward, and buy its label if the policy asked for it."""
     key, t, arm = trial.key, obs.t, _clamped(action, len(means))
     action = arm.astype(jnp.int32)
-    earlier = None if trial.bought is None else trial.bought[arm]
+    source = jnp.asarray(request, jnp.int32)
+    if obs.orders_left is not None:
+        source = jnp.where(obs.orders_left > 0, source, 0)
+    paid, row = source != 0, (jnp.maximum(source, 1) - 1).astype(jnp.uint32)
+    earlier = item = bought = None
+    if trial.bought is not None:
+        place = (row, arm)[-trial.bought.ndim :]
+        earlier, item = trial.bought[..., arm].sum(), trial.bought[place]
+        bought = trial.bought.at[place].add(paid.astype(jnp.int32))
     position: Position = (t, 0)
     if earlier is not None and setting.config.pairing == "arm":
         position = (earlier, action + 1)
         noise = streams.two_uniforms(key, Stream.REWARD_BY_ARM, *position)[0]
     elif noise is None:
         noise = streams.step_noise(key, t)
-    item = earlier if obs.problem.items else None
+    item = item if obs.problem.items else None
     reward_key = jax.random.wrap_key_data(
         jnp.stack(streams.words(key, Stream.REWARD_KEY, *position)), impl="threefry2x32"
     )
     pull = Pull(action, mean_and_gap(means, action)[0], noise, reward_key, item)
     reward = jnp.asarray(setting.env.pay(trial.instance, pull), float)
 
-    source = jnp.asarray(request, jnp.int32)
-    if obs.orders_left is not None:
-        source = jnp.where(obs.orders_left > 0, source, 0)
-    paid = source != 0
     rewards = means if obs.problem.reveals == "class" else None
     bought_from = jnp.int32(1) if trial.purchases is None else jnp.maximum(source, 1)
     truth = Feedback(action, reward, obs.contexts[arm], bought_from, jnp.int32(0), rewards, item)
@@ -222,16 +226,29 @@ def _pull_and_pay(
         state, has_nan = calls.learn_if(arrived, setting.policy, trial.state, truth)
         purchases, fee, receipt = None, paid.astype(float), None
     else:
+        rating = _own_rating(setting, trial, pull, row)
         purchases, (state, has_nan, _), fee, receipt = purchase(
-            setting, trial.purchases, trial.state, truth, paid, key, t, position
+            setting, trial.purchases, trial.state, truth, paid, key, t, position, rating
         )
         # A source that does not exist gives NaN, as an arm that does not exist does.
         fee = jnp.where(source.astype(jnp.uint32) <= len(purchases.pending.counts), fee, jnp.nan)
-    bought = None if trial.bought is None else trial.bought.at[arm].add(paid.astype(jnp.int32))
     after = trial._replace(
         state=state, has_nan=trial.has_nan | has_nan, purchases=purchases, bought=bought
     )
     return after, _Payment(source, fee, reward, receipt)
+
+
+def _own_rating(setting: Setting, trial: Trial, pull: Pull, row: Array) -> Array | None:
+    """What the source at this `row` says, if the environment has its ratings beside the truth."""
+    raters, names = list(setting.env.raters), setting.problem.label_model.sources or ()
+    if not raters or not names:
+        return None
+    for name in names:
+        if name not in raters:
+            raise InputError(f"labels.sources.{name} has no ratings here; {raters} have")
+    rater = jnp.array([raters.index(name) for name in names], jnp.int32)[row]
+    rating = setting.env.pay(trial.instance, pull._replace(rater=rater))
+    return jnp.where(rater > 0, rating, jnp.nan)
 
 
 def step(setting: Setting, trial: Trial, t: Array) -> tuple[Trial, Outcome]:

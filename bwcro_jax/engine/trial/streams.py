@@ -36,6 +36,7 @@ class Stream(enum.IntEnum):
     COUNTS = 9
     LABEL_ERROR = 10
     DELIVERY = 11
+    LABEL_BIAS = 12
 
 
 @jax.jit  # for the cache: it is traced once for each shape

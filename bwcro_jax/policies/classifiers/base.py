@@ -8,8 +8,8 @@ from annotated_types import Interval
 from jax import Array, lax
 
 from bwcro_jax.core import Feedback, InputError, Obs, Policy, Positive, Problem, State, static
-from bwcro_jax.core.labels import LOG_IMPOSSIBLE, LabelNoise, class_of
-from bwcro_jax.policies import sources
+from bwcro_jax.core.labels import LOG_IMPOSSIBLE, UNEQUAL_RATES, LabelNoise, class_of
+from bwcro_jax.policies import needs, sources
 from bwcro_jax.policies.classifiers.model import Posterior
 
 _STARTING_PRIOR_VAR = 25.0  # on a row of length 1, a score has a deviation of 5
@@ -34,7 +34,7 @@ class LabelDecoder(NamedTuple):
     def of(cls, problem: Problem) -> "LabelDecoder":
         codes = jnp.asarray(problem.codes, float)
         decoders = codes / (jnp.sum(codes * codes, 1, keepdims=True) * problem.context_bound)
-        return cls(jnp.asarray(problem.payoffs, float), decoders, *sources.terms(problem).noise)
+        return cls(jnp.asarray(problem.payoffs, float), decoders, *sources.terms(problem).noise[:2])
 
     def row(self, context: Array, arm: Array | int) -> Array:
         """The features x of an arm's context, code ⊗ x, scaled to a length of at most 1."""
@@ -88,6 +88,9 @@ class Classifier(Policy[State]):
             raise InputError("it needs a classification environment, with classes and payoffs")
         if problem.dim == 0 or problem.dim % problem.codes.shape[1]:
             raise InputError("it needs contexts that are each arm's code ⊗ a row of features")
+        needs.no_label_keys(
+            problem, *UNEQUAL_RATES, "bias_sd", because="it models flip and noise_var"
+        )
 
     def first_model(self, problem: Problem) -> Model:
         reader = LabelDecoder.of(problem)

@@ -8,6 +8,7 @@ from annotated_types import Interval
 from jax import Array, lax
 
 from bwcro_jax.core import InputError, Obs, Policy, Positive, Problem, static
+from bwcro_jax.core.labels import UNEQUAL_RATES
 from bwcro_jax.policies import needs
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.numerics.beta import Beta, beta_draws
@@ -104,8 +105,10 @@ class BAMCP(Policy[SearchState]):
 
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
+        needs.unbiased(problem)
         because = "its search takes labels to be instant, exact and of one price; use voi"
-        needs.no_label_keys(problem, "delay", "flip", "rounds", "prices", because=because)
+        keys = "delay", "flip", *UNEQUAL_RATES, "rounds", "prices"
+        needs.no_label_keys(problem, *keys, because=because)
         if problem.rewards != "binary":
             raise InputError("its Beta beliefs need rewards of 0 or 1")
         if problem.arms > _MAX_ARMS:

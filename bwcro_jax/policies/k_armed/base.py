@@ -49,6 +49,7 @@ class ArmStats(NamedTuple):
 class ArmPolicy(Policy[ArmStats]):
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
+        needs.unbiased(problem)
         needs.no_rounds(problem)
 
     def init(self, problem: Problem) -> ArmStats:
@@ -65,4 +66,5 @@ class ArmPolicy(Policy[ArmStats]):
 def beta_prior(problem: Problem, a: float | None, b: float | None) -> tuple[float, float]:
     """A policy's own a and b, or the problem's, as a prior for the rate that labels will show."""
     a, b = problem.prior_a if a is None else a, problem.prior_b if b is None else b
-    return sources.label_total(problem, a, a + b), sources.label_total(problem, b, a + b)
+    zeros = sources.label_total(problem, b, a + b, of_failures=True)
+    return sources.label_total(problem, a, a + b), zeros

@@ -9,14 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from bwcro_jax.core import Finite, InputError, NonNegative, Obs, Positive, Problem
 from bwcro_jax.core.labels import NoiseMoments
 from bwcro_jax.policies import sources
 from bwcro_jax.policies.k_armed.base import ArmPolicy, ArmStats
+from bwcro_jax.policies.numerics.scalars import TINIER
 
 _KNOWN = 1e9  # the weight, in labels, of a mean that the environment discloses
 _BISECTIONS = 22
+# A real judge is also harsh or lenient to all arms alike, by about this many times `bias_sd`.
+_SHIFT = 3
 
 
 class Beliefs(NamedTuple):
@@ -97,17 +101,51 @@ class BayesianPolicy(ArmPolicy):
         total, weight = self.evidence(problem)
         return _averaged(total + state.total, weight + state.count.astype(float))
 
-    def _pooled(self, state: ArmStats, problem: Problem) -> Beliefs:
-        """About the true means, with each source's labels weighed by their accuracy."""
-        total, weight = self.evidence(problem, pilot=False)
+    def _by_source(self, state: ArmStats, problem: Problem) -> tuple[Array, Array]:
+        """`[sources, arms]`: unbiased estimates of the rewards' totals, and numbers of labels."""
         totals, counts = jnp.atleast_2d(state.total, state.count.astype(float))
         if self.pilot_labels is not None:
             totals = totals.at[0].add(jnp.asarray(self.pilot_rewards, float))
             counts = counts.at[0].add(jnp.asarray(self.pilot_labels, float))
-        noise = sources.noise_moments(problem)
-        totals, added = jax.vmap(NoiseMoments.debias)(noise, totals, counts), noise.added
+        return jax.vmap(NoiseMoments.debias)(sources.noise_moments(problem), totals, counts), counts
+
+    def trust(self, state: ArmStats, problem: Problem, more: ArrayLike = 0) -> Array:
+        """`[sources, arms]`, the share of their weight that a bias leaves to a source's labels.
+
+        The mean of n labels of variance v, here with `more` to come, has the variance b² + v/n.
+        """
+        (totals, counts), noise = self._by_source(state, problem), sources.noise_moments(problem)
+        variance = jnp.full(problem.arms, self.reward_variance(problem))
         if problem.rewards != "real":
-            return _pooled_rates(total, weight, totals, counts, added)
+            total, weight = self.evidence(problem, pilot=False)
+            edge = 1 / (2 + counts.sum(0))
+            mean = jnp.clip((total + totals.sum(0)) / (weight + counts.sum(0)), edge, 1 - edge)
+            variance = mean * (1 - mean)
+        bias = jnp.square(sources.terms(problem).bias_sd / noise.slope)[:, None]
+        return 1 / (1 + (counts + more) * bias / (variance[None] + noise.added[:, None]))
+
+    def _without_bias(self, state: ArmStats, problem: Problem) -> tuple[Array, Array]:
+        """`_by_source`, as fewer labels, and less any shift that a source gives to all arms."""
+        (totals, counts), trust = self._by_source(state, problem), self.trust(state, problem)
+        bias_sd = sources.terms(problem).bias_sd
+        exact = (bias_sd == 0).astype(float)
+        means, weights = totals / jnp.maximum(counts, TINIER), trust * counts
+        anchors = exact @ counts
+        truth = exact @ totals / jnp.maximum(anchors, TINIER)
+        overlap = weights * anchors[None] / jnp.maximum(weights + anchors[None], TINIER)
+        doubt = jnp.square(_SHIFT * bias_sd)
+        shift = doubt * jnp.sum(overlap * (means - truth[None]), axis=1)
+        shift /= doubt * overlap.sum(axis=1) + self.reward_variance(problem)
+        return weights * (means - shift[:, None]), weights
+
+    def _pooled(self, state: ArmStats, problem: Problem) -> Beliefs:
+        """About the true means, with each source's labels weighed by their accuracy."""
+        total, weight = self.evidence(problem, pilot=False)
+        read = self._without_bias if problem.label_model.is_biased else self._by_source
+        (totals, counts), added = read(state, problem), sources.noise_moments(problem).added
+        if problem.rewards != "real":
+            slopes = sources.terms(problem).noise.added_slope
+            return _pooled_rates(total, weight, totals, counts, added, slopes)
         variance = self.reward_variance(problem)
         quality = (variance / (variance + added))[:, None]
         return _averaged(total + (quality * totals).sum(0), weight + (quality * counts).sum(0))
@@ -137,14 +175,19 @@ def _added(stats: ArmStats, source: Array, arm: Array, reward: Array) -> ArmStat
 
 
 def _pooled_rates(
-    total: Array, weight: Array, totals: Array, counts: Array, added: Array
+    total: Array,
+    weight: Array,
+    totals: Array,
+    counts: Array,
+    added: Array,
+    slopes: Array | None = None,
 ) -> Beliefs:
     """One Beta belief about each arm's rate, from labels of differing accuracy.
 
     The prior is `weight` exact labels with this `total`, both `[arms]`. `totals` and `counts`
     are `[sources, arms]`, of labels that are unbiased but have `[sources]` `added` variance.
     Each counts as about θ(1 − θ)/(θ(1 − θ) + added) exact labels, and the mean θ is the one that
-    this weighting gives back.
+    this weighting gives back. Under unequal error rates, `added` changes with θ at these `slopes`.
     """
     chex.assert_shape([totals, counts], (len(added), len(total)))
     # The mean of θ(1 − θ) is n/(n + 1) of its value at the mean, which favours exact labels.
@@ -154,20 +197,23 @@ def _pooled_rates(
     exact = (total + jnp.sum(totals, axis=0)) / exact_weight, exact_weight
     noisy = jnp.any((added > 0) & (counts > 0), axis=0)
 
+    def added_at(mean: Array) -> Array:
+        return added if slopes is None else jnp.maximum(added + slopes[:, None] * (mean - 0.5), 0)
+
     def bisect(_: Array, search: tuple[Array, Array]) -> tuple[Array, Array]:
         mean, half_width = search
         noise = (mean * (1 - mean))[None]
-        residuals = (totals - counts * mean[None]) * noise / (noise + added)
+        residuals = (totals - counts * mean[None]) * noise / (noise + added_at(mean[None]))
         rises = total - weight * mean + jnp.sum(residuals, axis=0) > 0
         return mean + jnp.where(rises, half_width, -half_width), half_width / 2
 
     def solved() -> tuple[Array, Array]:
         start = jnp.full_like(total, 0.5), jnp.asarray(0.25, total.dtype)
         mean = lax.fori_loop(0, _BISECTIONS, bisect, start)[0][None]
-        noise = mean * (1 - mean)
-        expected = weight + jnp.sum(counts * noise / (noise + added), axis=0)
+        noise, extra = mean * (1 - mean), added_at(mean)
+        expected = weight + jnp.sum(counts * noise / (noise + extra), axis=0)
         # Labels that point beyond 0 or 1 press the belief against that end, and narrow it.
-        pressed = (totals - counts * mean) * (2 * mean - 1) * added / jnp.square(noise + added)
+        pressed = (totals - counts * mean) * (2 * mean - 1) * extra / jnp.square(noise + extra)
         observed = jnp.maximum(expected + jnp.sum(pressed, axis=0), expected / 2)
         return jnp.where(noisy, mean[0], exact[0]), jnp.where(noisy, observed, exact[1])
 

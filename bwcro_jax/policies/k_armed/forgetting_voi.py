@@ -110,6 +110,7 @@ class ForgettingVoI(LabelValuation, Policy[Tracker]):
 
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
+        needs.unbiased(problem)
         needs.no_rounds(problem)
         check_prior_keys(self, problem)
         self._check_drift_is_known(problem)

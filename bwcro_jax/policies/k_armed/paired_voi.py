@@ -5,24 +5,33 @@ second has seen whether the first's items were hard, so the first's mean is corr
 (Anderson 1957). Out of N items in all, their gap then has the variance
 
     σ²(1 − ρ²)·(1/n − 1/N) + (σ′ − ρσ)²·(1/n′ − 1/N).
+
+Under `bias_sd` each source gives such an estimate of each gap, and they are pooled by precision.
+Only gaps are compared, so a judge that is harsh or lenient to all arms alike misleads nobody.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from bwcro_jax.core import InputError, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.core import InputError, Labels, NonNegative, Obs, Policy, Positive, Problem
+from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.labels import Number
 from bwcro_jax.policies import needs, sources
 from bwcro_jax.policies.k_armed.base import beta_prior
 from bwcro_jax.policies.k_armed.ucb import UCB
 from bwcro_jax.policies.k_armed.voi import LabelValuation, twice_arcsin
+from bwcro_jax.policies.numerics.normal import expected_excess
+from bwcro_jax.policies.numerics.scalars import TINIER
 
 _MAX_NUMBERS = 20_000_000  # in one trial's state
+_EXACT = 1e-12
+_MOST_GAINED = 100
+_WEAK_PRIOR = 0.25  # in ratings. It stands in for a flat one, where a source may skip an arm.
 
 
 class RatingMoments(NamedTuple):
@@ -103,10 +112,20 @@ class PairStats(NamedTuple):
 
 
 class PairedState(NamedTuple):
-    """`[arms]` moments, and those of pairs if the arms share their items."""
+    """`[arms]` moments, and those of pairs if the arms share their items.
+
+    Under `bias_sd`, `others` has the same for each source after the first.
+    """
 
     arms: RatingMoments
     pairs: PairStats | None
+    others: tuple[Any, ...] | None = None
+
+    def add(self, item: Array | None, arm: Array, rating: Array) -> "PairedState":
+        own = self.arms.at(arm)
+        item = own.size.astype(jnp.int32) if item is None else item
+        pairs = self.pairs and self.pairs.add(item, arm, rating)
+        return self._replace(arms=self.arms.with_part(arm, own.plus(rating)), pairs=pairs)
 
 
 class ItemPrior(NamedTuple):
@@ -202,6 +221,7 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
     rating a candidate that has as many ratings as items, so only lost labels make it go round the
     items again. Ratings within [0, 1] start from Beta(`prior_a`, `prior_b`), by default the
     problem's, and others from a flat prior. A label must be worth `thrift` times its cost.
+    It buys from the first source, unless one has a `bias_sd`: then it chooses among them all.
 
     Its fitted constants are these. A weight is a number of ratings or items.
 
@@ -237,21 +257,32 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
 
     def init(self, problem: Problem) -> PairedState:
         pairs = PairStats.empty(problem.items, problem.arms) if problem.items else None
-        return PairedState(RatingMoments.empty(problem.arms), pairs)
+        empty, labels = PairedState(RatingMoments.empty(problem.arms), pairs), problem.label_model
+        others = (empty,) * (len(labels.resolved) - 1) if labels.is_biased else None
+        return empty._replace(others=others)
 
     def update(self, state: PairedState, action: Array, reward: Array) -> PairedState:
         arm, item = action.astype(jnp.uint32), self._feedback and self._feedback.item
-        own = state.arms.at(arm)
-        item = own.size.astype(jnp.int32) if item is None else item
-        pairs = state.pairs and state.pairs.add(item, arm, reward)
-        return PairedState(state.arms.with_part(arm, own.plus(reward)), pairs)
+        if not state.others:
+            return state.add(item, arm, reward)
+        source = self._feedback_with(action, reward).source
+        first, *others = (
+            lax.cond(source == number, lambda x: x.add(item, arm, reward), lambda x: x, ratings)
+            for number, ratings in enumerate(_by_source(state), 1)
+        )
+        return first._replace(others=tuple(others))
+
+    def prior(self, ratings: PairedState, problem: Problem) -> tuple[ItemPrior, Array, Array]:
+        """The prior, its weight in ratings, and each arm's dispersion."""
+        dispersion, pooled = dispersions(self, ratings.arms, problem)
+        if problem.rewards == "real":
+            return ItemPrior(0.0, 0.0), jnp.zeros(()), dispersion
+        # A rating is worth 1/dispersion Bernoulli labels.
+        a, b = beta_prior(problem, self.prior_a, self.prior_b)
+        return ItemPrior(a / (a + b), (a + b) * pooled), (a + b + 1) * pooled, dispersion
 
     def standing(self, state: PairedState, obs: Obs) -> LeaderGaps:
-        dispersion, pooled = dispersions(self, state.arms, obs.problem)
-        prior, prior_weight = ItemPrior(0.0, 0.0), jnp.zeros(())
-        if obs.problem.rewards != "real":  # a rating is worth 1/dispersion Bernoulli labels
-            a, b = beta_prior(obs.problem, self.prior_a, self.prior_b)
-            prior, prior_weight = ItemPrior(a / (a + b), (a + b) * pooled), (a + b + 1) * pooled
+        prior, prior_weight, dispersion = self.prior(state, obs.problem)
         # The arm with the most ratings has seen every item, so all can be measured against it.
         first = paired_gaps(self, state, obs.argmax(state.arms.size), prior, dispersion)
         is_known = state.arms.size + prior_weight > 0
@@ -259,9 +290,13 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
         return LeaderGaps(leader, paired_gaps(self, state, leader, prior, dispersion), prior_weight)
 
     def step(self, state: PairedState, key: Array, obs: Obs) -> tuple[PairedState, Array, Array]:
+        if state.others is not None:
+            return state, *_choose_among_sources(self, state, obs)
         standing, arrived = self.standing(state, obs), state.arms.size
         bought = arrived + obs.outstanding.astype(float)
-        value = _label_values(self, standing, arrived, bought, obs)
+        doubts = _gap_doubts(standing, arrived, bought, obs.problem)
+        slope, _ = _label_slope_and_finite_term(obs.problem, standing.prior_weight)
+        value = _label_values(self, doubts, standing.leader, obs.remaining) / slope
         # A flat prior puts no bound on what an arm's first label could be worth.
         unseen = (bought + standing.prior_weight == 0) & (obs.remaining > 0) & (len(bought) > 1)
         value = jnp.where(unseen, jnp.inf, value)
@@ -272,6 +307,8 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
         return state, jnp.where(label, obs.argmax(profit), standing.leader), label
 
     def greedy(self, state: PairedState, obs: Obs) -> Array:
+        if state.others is not None:
+            return _pooled_leader(self, state, obs)
         return self.standing(state, obs).leader
 
     def committed(self, state: PairedState, obs: Obs) -> bool:
@@ -286,37 +323,58 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
         return UCB().regret_constant(obs, printed)
 
 
-def _label_values(
-    policy: PairedVoI, standing: LeaderGaps, arrived: Array, bought: Array, obs: Obs
-) -> Array:
-    """`[arms]`, as `voi` values labels, with each pair's own variances."""
+class GapDoubts(NamedTuple):
+    """The leader against each of the `[arms]`.
+
+    Attributes:
+        distance, variance: the gap and its variance, as an angle for ratings within [0, 1].
+        noise: the factor that takes such a variance to the ratings' scale.
+        moves: on that scale, what a label of the rival, and one of the leader, takes off it.
+    """
+
+    gap: Array
+    distance: Array
+    variance: Array
+    noise: Array
+    moves: tuple[Array, Array]
+    is_open: Array
+
+
+def _gap_doubts(standing: LeaderGaps, arrived: Array, bought: Array, problem: Problem) -> GapDoubts:
     (own, rival, behind, ahead), leader = standing.gaps, standing.leader.astype(jnp.uint32)
-    is_leader = jnp.arange(len(own), dtype=jnp.uint32) == leader
     gap, n = jnp.maximum(own - rival, 0), arrived + standing.prior_weight
     fewer, more = jnp.minimum(n, n[leader]), jnp.maximum(n, n[leader])
-    slope, finite = _label_slope_and_finite_term(obs.problem, standing.prior_weight)
+    _, finite = _label_slope_and_finite_term(problem, standing.prior_weight)
     variance = behind * (1 / fewer - finite) + ahead * (1 / more - finite)
     distance, own_noise, rival_noise = gap, jnp.ones_like(gap), jnp.ones_like(gap)
-    if obs.problem.rewards != "real":
+    if problem.rewards != "real":
         edge = 0.25 * standing.prior_weight / (fewer + standing.prior_weight)
         own, rival = (jnp.clip(mean, edge, 1 - edge) for mean in (own, rival))
         sine = gap / (jnp.sqrt(own * (1 - rival)) + jnp.sqrt(rival * (1 - own)))
         distance = twice_arcsin(sine)
         own_noise, rival_noise = rival * (1 - rival), own * (1 - own)
-    scale = obs.remaining * jnp.exp(policy.log_scale - policy.z_decay * distance**2 / variance)
-    is_open = ~is_leader & (fewer > 0) & (variance > 0)
 
-    def gain(mine: Array, theirs: Array, noise: Array) -> Array:
+    def move(mine: Array, theirs: Array, noise: Array) -> Array:
         # A new item tells little until both have rated it, so arms with equal counts share it.
         factor = jnp.select([mine < theirs, mine > theirs], [behind, ahead], (behind + ahead) / 2)
         weight = mine + standing.prior_weight
-        move = noise * factor / (weight * (weight + 1))
-        value = scale * move / (4 * gap + jnp.sqrt(2 * math.pi * move))
-        return jnp.where(is_open & (move > 0), value, 0)
+        return noise * factor / (weight * (weight + 1))
 
-    of_rival = gain(bought, bought[leader], rival_noise) - gap
-    of_leader = policy.leader_weight * jnp.max(gain(bought[leader], bought, own_noise))
-    return jnp.where(is_leader, of_leader, of_rival) / slope
+    moves = move(bought, bought[leader], rival_noise), move(bought[leader], bought, own_noise)
+    is_open = (jnp.arange(len(own), dtype=jnp.uint32) != leader) & (fewer > 0) & (variance > 0)
+    return GapDoubts(gap, distance, variance, (own_noise + rival_noise) / 2, moves, is_open)
+
+
+def _label_values(policy: PairedVoI, doubts: GapDoubts, leader: Array, steps: Array) -> Array:
+    """`[arms]`, as `voi` values labels, with each pair's own variances."""
+    gap, distance, variance, _, moves, is_open = doubts
+    scale = steps * jnp.exp(policy.log_scale - policy.z_decay * distance**2 / variance)
+    of_rival, of_leader = (
+        jnp.where(is_open & (move > 0), scale * move / (4 * gap + jnp.sqrt(2 * math.pi * move)), 0)
+        for move in moves
+    )
+    is_leader = jnp.arange(len(gap), dtype=leader.dtype) == leader
+    return jnp.where(is_leader, policy.leader_weight * jnp.max(of_leader), of_rival - gap)
 
 
 def _label_slope_and_finite_term(problem: Problem, prior_weight: Array) -> tuple[Number, Number]:
@@ -325,3 +383,87 @@ def _label_slope_and_finite_term(problem: Problem, prior_weight: Array) -> tuple
     first = problem.label_model.resolved[0]
     is_exact = first.noise.is_exact & (first.lost == 0)
     return first.noise.moments().slope, jnp.where(is_exact, finite, 0)
+
+
+# Under `bias_sd`.
+
+
+class SourceGaps(NamedTuple):
+    """What one source says of an arm's lead over each of the `[arms]`, on the rewards' scale."""
+
+    lead: Array
+    variance: Array
+    moves: tuple[Array, Array]
+
+
+def _by_source(state: PairedState) -> list[PairedState]:
+    return [state._replace(others=None), *(state.others or ())]
+
+
+def _source_gaps(policy: PairedVoI, state: PairedState, arm: Array, obs: Obs) -> list[SourceGaps]:
+    assert obs.outstanding_by_source is not None
+    found, offered = [], obs.problem.label_model.sellers
+    each = zip(_by_source(state), offered, obs.outstanding_by_source, strict=True)
+    for ratings, source, outstanding in each:
+        # Biased labels may leave [0, 1], and the prior must count only once.
+        rewards = "real" if found or source.bias_sd is not None else obs.problem.rewards
+        problem = with_fields(obs.problem, rewards=rewards, labels=Labels(sources={"": source}))
+        prior, weight, dispersion = policy.prior(ratings, problem)
+        arrived, means, _ = ratings.arms
+        if rewards == "real":
+            overall = arrived @ means / jnp.maximum(arrived.sum(), 1)
+            prior, weight = ItemPrior(overall, _WEAK_PRIOR), jnp.asarray(_WEAK_PRIOR)
+        gaps = paired_gaps(policy, ratings, arm, prior, dispersion)
+        bought = arrived + outstanding.astype(float)
+        doubts = _gap_doubts(LeaderGaps(arm, gaps, weight), arrived, bought, problem)
+        slope, _ = _label_slope_and_finite_term(problem, weight)
+        bias = 0 if source.bias_sd is None else 2 * source.bias_sd**2
+        variance = jnp.maximum(doubts.variance, _EXACT) * doubts.noise + bias
+        moves = (doubts.moves[0] / slope**2, doubts.moves[1] / slope**2)
+        found.append(SourceGaps((gaps.own - gaps.rival) / slope, variance / slope**2, moves))
+    return found
+
+
+def _pooled(each: list[SourceGaps]) -> tuple[Array, Array]:
+    """The lead and its variance."""
+    leads, variances = jnp.array([x.lead for x in each]), jnp.array([x.variance for x in each])
+    variance = 1 / jnp.sum(1 / variances, axis=0)
+    return variance * jnp.sum(leads / variances, axis=0), variance
+
+
+def _pooled_leader(policy: PairedVoI, state: PairedState, obs: Obs) -> Array:
+    """All are measured against the arm that the first source, or else the others, rated most."""
+    every = sum(ratings.arms.size for ratings in _by_source(state))
+    most_rated = obs.argmax(state.arms.size + every / (1 + jnp.max(every)))
+    return obs.argmax(-_pooled(_source_gaps(policy, state, most_rated, obs))[0])
+
+
+def _choose_among_sources(policy: PairedVoI, state: PairedState, obs: Obs) -> tuple[Array, Array]:
+    """The arm, and the source or 0. Of the labels that pay, it takes the best value for money."""
+    assert obs.outstanding_by_source is not None
+    leader = _pooled_leader(policy, state, obs)
+    each = _source_gaps(policy, state, leader, obs)
+    lead, variance = _pooled(each)
+    gap, is_rival = jnp.maximum(lead, 0), jnp.arange(len(lead), dtype=leader.dtype) != leader
+    bought = jnp.array([x.arms.size for x in _by_source(state)]) + obs.outstanding_by_source
+
+    def value(source: SourceGaps, counts: Array) -> Array:
+        def pooled_move(move: Array) -> Array:
+            labels = 1 + (counts == counts[leader]).astype(float)  # arms that share an item
+            after = jnp.maximum(source.variance - labels * move, source.variance / _MOST_GAINED)
+            gained = (1 / after - 1 / source.variance) * variance
+            return variance * gained / (1 + gained) / labels
+
+        moves = pooled_move(source.moves[0]), pooled_move(source.moves[1])
+        doubts = GapDoubts(gap, gap, variance, variance, moves, is_rival)
+        return _label_values(policy, doubts, leader, obs.remaining)
+
+    prices = policy.thrift * obs.cost * sources.terms(obs.problem).prices
+    profit = jnp.array(list(map(value, each, bought))) - prices
+    pays = (profit > 0) & (bought < (obs.problem.items or jnp.inf))
+    # A step spent on a weak label also costs the regret that a better one would have ended sooner.
+    regret = jnp.max(jnp.where(is_rival, expected_excess(gap, jnp.sqrt(variance)), 0))
+    returns = jnp.where(pays, (profit - regret) / (prices + gap[None] + regret + TINIER), -jnp.inf)
+    arm = obs.argmax(jnp.max(returns, axis=0))
+    source = jnp.argmax(returns[:, arm]).astype(jnp.int32) + 1
+    return jnp.where(pays.any(), arm, leader), jnp.where(pays.any(), source, 0)

@@ -40,6 +40,7 @@ class SlidingWindowUCB(Policy[Window]):
 
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
+        needs.unbiased(problem)
         needs.no_rounds(problem)
 
     def init(self, problem: Problem) -> Window:

@@ -39,6 +39,7 @@ class SuccessiveHalving(Policy[HalvingState]):
 
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
+        needs.unbiased(problem)
 
     def init(self, problem: Problem) -> HalvingState:
         field = HalvingStage(

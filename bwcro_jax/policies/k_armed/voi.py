@@ -29,7 +29,8 @@ from bwcro_jax.core import (
     Problem,
     static,
 )
-from bwcro_jax.policies import needs, sources
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.policies import sources
 from bwcro_jax.policies.k_armed.base import ArmStats
 from bwcro_jax.policies.k_armed.bayesian import BayesianPolicy, Beliefs
 from bwcro_jax.policies.k_armed.ucb import UCB
@@ -144,7 +145,7 @@ class VoI(LabelValuation, BayesianPolicy):
     rounds_power: Annotated[int, Interval(ge=1, le=4)] = static(2)
 
     def check(self, problem: Problem) -> None:
-        super().check(needs.without_rounds(problem))
+        super().check(with_fields(problem, labels=None))  # it allows for every key
         check_prior_keys(self, problem)
         if (self.prior_mean is None) != (self.prior_var is None):
             raise InputError("give prior_mean and prior_var together")
@@ -171,7 +172,7 @@ class VoI(LabelValuation, BayesianPolicy):
         beliefs = self.beliefs(state, obs.problem)
         leader = obs.argmax(beliefs.mean).astype(jnp.uint32)
         if state.idle is not None:
-            action, source = _choose_label(self, beliefs, leader, obs, state.idle)
+            action, source = _choose_label(self, state, beliefs, leader, obs)
             waits = jnp.any(obs.outstanding > 0) & ~source.astype(bool)
             return state._replace(idle=jnp.where(waits, state.idle + 1, 0)), action, source
         value = label_value(self, self._gap_stats(beliefs, leader, obs), leader, obs.remaining)
@@ -283,7 +284,7 @@ class Offers(NamedTuple):
     outstanding: Array
 
     @classmethod
-    def of(cls, policy: VoI, arms: StandardisedArms, obs: Obs, waited: Array) -> "Offers":
+    def of(cls, policy: VoI, state: ArmStats, arms: StandardisedArms, obs: Obs) -> "Offers":
         terms, useful = sources.terms(obs.problem), sources.useful_steps(obs)
         # Under a Beta belief, the mean of θ(1 − θ) is below its value at the mean.
         noise = (arms.noise * arms.variance * arms.weight)[None] + TINIER
@@ -294,14 +295,21 @@ class Offers(NamedTuple):
             lateness = policy.haste.lateness * delay / (useful + TINIER)
             return jnp.minimum(scarcity + lateness, 1)[:, None]
 
+        quality = noise / (noise + sources.noise_moments(obs.problem).added[:, None])
+        outstanding = jnp.asarray(obs.outstanding_by_source, float)
+        if terms.bias_sd is not None:  # what n·trust(n) gains by one more label
+            now, then = (policy.trust(state, obs.problem, outstanding + n) for n in (0, 1))
+            quality *= now * then
         return cls(
             price=policy.thrift * obs.cost * terms.prices,
-            quality=noise / (noise + sources.noise_moments(obs.problem).added[:, None]),
+            quality=quality,
             arrives=1 - terms.lost[:, None],
             useful=useful[:, None],
             urgency=urgency(sources.mean_delay(obs)),
-            stretch=lax.rsqrt(urgency(sources.remaining_delay(obs, waited)) + 1e-12),
-            outstanding=jnp.asarray(obs.outstanding_by_source, float),
+            stretch=lax.rsqrt(
+                urgency(sources.remaining_delay(obs, jnp.asarray(state.idle))) + 1e-12
+            ),
+            outstanding=outstanding,
         )
 
     def expected_labels(self, stretched: bool = False) -> Array:
@@ -363,7 +371,7 @@ def _minimax_order(arms: StandardisedArms, offers: Offers) -> Array:
 
 
 def _choose_label(
-    policy: VoI, beliefs: Beliefs, leader: Array, obs: Obs, waited: Array
+    policy: VoI, state: ArmStats, beliefs: Beliefs, leader: Array, obs: Obs
 ) -> tuple[Array, Array]:
     """The arm to play, and the label: 0 or a source if there are several, else whether to buy."""
     # Under a flat prior, an arm with no label yet counts as tied with the leader on one label.
@@ -372,7 +380,7 @@ def _choose_label(
     beliefs = Beliefs(jnp.where(unseen, tie, beliefs.mean), jnp.where(unseen, 1, beliefs.weight))
     stats = policy._gap_stats(beliefs, leader, obs)
     arms = StandardisedArms.of(policy, beliefs, stats.z, leader, obs)
-    offers = Offers.of(policy, arms, obs, waited)
+    offers = Offers.of(policy, state, arms, obs)
 
     orders, delay_cost = sources.orders(obs), jnp.zeros((1, 1))
     if orders:  # the open order leaves one step later, and arrives with its slowest label

@@ -78,6 +78,7 @@ class LinearPolicy(Policy[State], Generic[State]):
 
     def check(self, problem: Problem) -> None:
         needs.contexts(problem)
+        needs.unbiased(problem)
         needs.no_rounds(problem)
 
     @property

@@ -219,6 +219,7 @@ class LinearVoI(PosteriorPolicy[LinearVoIState]):
 
     def check(self, problem: Problem) -> None:
         super().check(needs.without_rounds(problem))
+        needs.unbiased(problem, chooses_source=True)
 
     def assumed(self, problem: Problem) -> tuple[Array, Array, Array]:
         noise_var, *bounds = super().assumed(with_fields(problem, labels=None))

@@ -45,6 +45,7 @@ class Logistic(Policy[LogisticState]):
 
     def check(self, problem: Problem) -> None:
         needs.contexts(problem)
+        needs.unbiased(problem)
         needs.bounded_rewards(problem, "it needs")
         needs.no_rounds(problem)
 
