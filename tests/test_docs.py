@@ -74,7 +74,7 @@ def test_the_fitted_constants_have_the_documented_defaults():
     page = (ROOT / "docs/reference/policies.md").read_text("utf-8")
     table = page.partition("## Fitted constants")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \| ([^|]+) \| ([−\d.]+) \|", table, re.MULTILINE)
-    assert len(rows) == 15
+    assert len(rows) == 16
     for name, kinds, default in rows:
         for kind in re.findall(r"`(\w+)`", kinds):
             assert getattr(bw.policies.KINDS[kind](), name) == float(default.replace("−", "-"))

@@ -29,8 +29,7 @@ from bwcro_jax.policies.numerics.normal import expected_excess
 from bwcro_jax.policies.numerics.scalars import TINIER
 
 _MAX_NUMBERS = 20_000_000  # in one trial's state
-_EXACT = 1e-12
-_MOST_GAINED = 100
+_LEAST = 1e-6  # the share of a variance that stands for none
 _WEAK_PRIOR = 0.25  # in ratings. It stands in for a flat one, where a source may skip an arm.
 
 
@@ -231,6 +230,7 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
         pooled_variance_weight: of that pool, in each arm's variance.
         zero_correlation_weight: of 0, in the correlation pooled over all pairs.
         pooled_correlation_weight: of that pool, in each pair's correlation.
+        bias_weight: multiplies a bias's variance, since a real judge's errors have heavy tails.
 
     >>> PairedVoI().thrift
     1.0
@@ -243,6 +243,7 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
     pooled_variance_weight: Positive = 10.0
     zero_correlation_weight: Positive = 10.0
     pooled_correlation_weight: Positive = 20.0
+    bias_weight: Positive = 2.0
 
     def check(self, problem: Problem) -> None:
         needs.fixed_arms(problem)
@@ -417,8 +418,10 @@ def _source_gaps(policy: PairedVoI, state: PairedState, arm: Array, obs: Obs) ->
         bought = arrived + outstanding.astype(float)
         doubts = _gap_doubts(LeaderGaps(arm, gaps, weight), arrived, bought, problem)
         slope, _ = _label_slope_and_finite_term(problem, weight)
-        bias = 0 if source.bias_sd is None else 2 * source.bias_sd**2
-        variance = jnp.maximum(doubts.variance, _EXACT) * doubts.noise + bias
+        bias = 0 if source.bias_sd is None else 2 * policy.bias_weight * source.bias_sd**2
+        variance = (
+            jnp.maximum(doubts.variance, _LEAST * (gaps.behind + gaps.ahead)) * doubts.noise + bias
+        )
         moves = (doubts.moves[0] / slope**2, doubts.moves[1] / slope**2)
         found.append(SourceGaps((gaps.own - gaps.rival) / slope, variance / slope**2, moves))
     return found
@@ -450,7 +453,7 @@ def _choose_among_sources(policy: PairedVoI, state: PairedState, obs: Obs) -> tu
     def value(source: SourceGaps, counts: Array) -> Array:
         def pooled_move(move: Array) -> Array:
             labels = 1 + (counts == counts[leader]).astype(float)  # arms that share an item
-            after = jnp.maximum(source.variance - labels * move, source.variance / _MOST_GAINED)
+            after = jnp.maximum(source.variance - labels * move, source.variance * _LEAST)
             gained = (1 / after - 1 / source.variance) * variance
             return variance * gained / (1 + gained) / labels
 
