@@ -102,6 +102,12 @@ def _ratings(rows: Rows, horizon: int, cost: list[float]) -> Keys:
     return {"env": envs, "horizon": horizon, "cost": cost}
 
 
+def _judged(arms: list[int], horizon: int, bias_sd: list[float]) -> Keys:
+    labels = {"sources": {"human": {}, "judge": {"price": 0.02, "bias_sd": bias_sd}}}
+    env = {"kind": "bernoulli_prior", "arms": arms}
+    return {"env": env, "labels": labels, "horizon": horizon, "cost": 2}
+
+
 def _classes(rows: Rows, horizon: int, cost: list[float]) -> Keys:
     """Each row is the rows, features and classes of a table, and the classes' separation."""
     envs, random = {}, np.random.default_rng(horizon)
@@ -158,6 +164,15 @@ FITS: dict[str, Callable[[], Fit]] = {
         _ratings([(0.3, 0.7, 0.6, 5), (0.5, 0.9, 0.9, 12), (0.1, 0.6, 0.2, 30)], 20_000, [1]),
         _ratings([(0.6, 0.8, 0.8, 20), (0.05, 0.95, 0, 20), (0.2, 0.4, 0.5, 8)], 10_000, [0.1, 2]),
         search_trials=64,
+    ),
+    "paired_voi_judged": lambda: Fit(
+        "paired_voi",
+        {"bias_weight": Constant(0.25, 8, off=1)},
+        _judged([3, 8], 5000, [0.03, 0.15]),
+        _judged([5], 20_000, [0.02, 0.1]),
+        search_trials=256,
+        generations=10,
+        population=8,
     ),
     "forgetting_voi": lambda: Fit(
         "forgetting_voi",

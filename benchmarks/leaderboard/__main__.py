@@ -13,6 +13,7 @@ from benchmarks.leaderboard import (
     contextual,
     drift,
     embeddings,
+    judges,
     k_armed,
     misled,
     moderation,
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("--spambase", type=_file, metavar="PATH", help="UCI's spambase.data")
     parser.add_argument("--alpaca-eval", type=_file, metavar="PATH", help="a CSV of its ratings")
     parser.add_argument("--davidson", type=_file, metavar="PATH", help="labeled_data.csv(.gz)")
+    parser.add_argument("--hanna", type=_file, metavar="PATH", help="a CSV of its ratings")
     parser.add_argument("--only", nargs="+", metavar="SECTION", help="leave the rest as they are")
     arguments = parser.parse_args()
     spambase, ratings, davidson = arguments.spambase, arguments.alpaca_eval, arguments.davidson
@@ -51,6 +53,7 @@ def main() -> None:
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
         *([functools.partial(choosing.alpaca_eval, ratings)] if ratings else []),
         choosing.generated_tables,
+        *([functools.partial(judges.biased_judge, arguments.hanna)] if arguments.hanna else []),
         *(
             [functools.partial(moderation.moderation, spambase, davidson)]
             if spambase and davidson

@@ -3,7 +3,7 @@
 import xarray as xr
 
 import bwcro_jax as bw
-from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sweep, table
+from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, ratio, sweep, table
 from benchmarks.refit import UNKNOWN_HORIZON
 
 _OURS, _EARLY, _DOUBLING = "anytime_voi", "shortest = 30", "doubling(voi)"
@@ -26,21 +26,15 @@ _LABELS = {
 _BOUND = 1.35
 
 
-def _ratio(cell: xr.DataArray, policy: str) -> Estimate:
-    ours, told = (cell.sel(policy=name, drop=True) for name in (policy, "voi"))
-    ratio = ours.mean() / told.mean()
-    return Estimate.of(ratio + (ours - ratio * told) / told.mean())
-
-
-def _regrets(policy: str, arms: int, trials: int, **keys: object) -> xr.DataArray:
+def _regrets(policy: str, arms: int, trials: int, **keys: object) -> xr.Dataset:
     env, policies = bw.envs.BernoulliPrior(arms=arms), {policy: _POLICIES[policy], "voi": "voi"}
-    return sweep(env, policies, trials=trials, pairing="arm", **keys).regret
+    return sweep(env, policies, trials=trials, pairing="arm", **keys)
 
 
-def _worst(regret: xr.DataArray, policy: str) -> list[Estimate]:
+def _worst(results: xr.Dataset, policy: str) -> list[Estimate]:
     """At each horizon, over the costs."""
-    cells = [[regret.sel(horizon=t, cost=c) for c in regret.cost] for t in regret.horizon]
-    return [max(_ratio(cell, policy) for cell in row) for row in cells]
+    rows = [[results.sel(horizon=t, cost=c) for c in results.cost] for t in results.horizon]
+    return [max(ratio(x.sel(policy=policy), x.sel(policy="voi")) for x in row) for row in rows]
 
 
 def unknown_horizon() -> Section:
@@ -64,7 +58,7 @@ def unknown_horizon() -> Section:
         row = [name]
         for policy in (_OURS, _DOUBLING):
             regret = _regrets(policy, 5, 4096, horizon=spans, cost=[1.0], labels=labels)
-            row += [f"{ratio.mean:.2f}" for ratio in _worst(regret, policy)]
+            row += [f"{one.mean:.2f}" for one in _worst(regret, policy)]
         conditions.append(row)
     headings = [f"{policy}, T = {spans[0]:,}" for policy in (_OURS, _DOUBLING)]
     headings = [x for first in headings for x in (first, *(f"{t:,}" for t in spans[1:]))]

@@ -10,7 +10,7 @@ from jax import Array
 from scipy.special import ndtri
 
 import bwcro_jax as bw
-from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, sweep, table
+from benchmarks.leaderboard.page import Check, Estimate, Section, paragraphs, ratio, sweep, table
 from bwcro_jax.policies.k_armed.base import ArmPolicy, ArmStats
 
 _COSTS, _HORIZONS = [0.1, 0.5, 2.0], [10_000, 100_000]
@@ -72,14 +72,6 @@ def _contenders(env: object, horizons: Sequence[int], trials: int) -> dict[str, 
     }
 
 
-def _ratio(ours: xr.Dataset, theirs: xr.Dataset) -> Estimate:
-    """The geometric mean, over cells, of the ratio of mean regrets. Its interval is paired."""
-    a, b = ours.regret.mean("trial"), theirs.regret.mean("trial")
-    ratio = float(np.exp(np.log((a / b).values).mean()))
-    pull = (ours.regret / a - theirs.regret / b).mean(a.dims)
-    return Estimate(ratio, ratio * Estimate.of(pull).margin)
-
-
 def _board(contenders: Mapping[str, xr.Dataset], **at: object) -> str:
     header, rows = ["policy"], [[name] for name in contenders]
     for cost in _COSTS:
@@ -94,7 +86,7 @@ def _board(contenders: Mapping[str, xr.Dataset], **at: object) -> str:
 
 def alpaca_eval(path: Path) -> Section:
     found = _contenders(bw.envs.Scores(path=str(path)), _HORIZONS, _MANY)
-    ratios = {name: _ratio(found[_OURS], found[name]) for name in found if name != _OURS}
+    ratios = {name: ratio(found[_OURS], found[name]) for name in found if name != _OURS}
     text = paragraphs(
         "## Choosing a model: AlpacaEval",
         "56 language models on 805 instructions (Li et al. 2023), rated by a GPT-4 judge and not "

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 
 import bwcro_jax as bw
@@ -56,6 +57,14 @@ def sweep(env: Any, policies: Mapping[str, Any], **keys: Any) -> xr.Dataset:
 def joined(runs: Iterable[xr.Dataset]) -> xr.Dataset:
     """The policies of several sweeps. Cells and trials that one did not run are NaN."""
     return xr.concat([results[["regret", "labels"]] for results in runs], "policy", join="outer")
+
+
+def ratio(ours: xr.Dataset, theirs: xr.Dataset) -> Estimate:
+    """The geometric mean, over cells, of the ratio of mean regrets. Its interval is paired."""
+    a, b = ours.regret.mean("trial"), theirs.regret.mean("trial")
+    found = float(np.exp(np.log((a / b).values).mean()))
+    pull = (ours.regret / a - theirs.regret / b).mean(a.dims)
+    return Estimate(found, found * Estimate.of(pull).margin)
 
 
 def by_cost(results: xr.Dataset) -> dict[str, xr.Dataset]:

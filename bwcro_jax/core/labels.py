@@ -20,7 +20,7 @@ from bwcro_jax.errors import InputError
 from bwcro_jax.limits import MAX_HORIZON
 
 Flip = Annotated[float, Interval(ge=0, lt=0.5)]
-Lost = ErrorRate = Annotated[float, Interval(ge=0, lt=1)]
+BelowOne = Annotated[float, Interval(ge=0, lt=1)]
 Number = Any  # a float, or an array of NumPy or JAX
 
 # The value at which each of a source's numbers has no effect.
@@ -199,10 +199,10 @@ class Source(Component):
     delay_law: DelayLaw | None = None
     flip: Flip | None = None
     noise_var: NonNegative | None = None
-    lost: Lost | None = None
+    lost: BelowOne | None = None
     prices: Sequence[NonNegative] | None = None
-    false_positive: ErrorRate | None = None
-    false_negative: ErrorRate | None = None
+    false_positive: BelowOne | None = None
+    false_negative: BelowOne | None = None
     bias_sd: NonNegative | None = None
 
 
@@ -274,12 +274,12 @@ class Labels(Component):
     delay_law: DelayLaw = "fixed"
     flip: Flip = 0.0
     noise_var: NonNegative = 0.0
-    lost: Lost = 0.0
+    lost: BelowOne = 0.0
     rounds: Annotated[int, Interval(ge=1, le=MAX_HORIZON)] | None = None
     prices: Sequence[NonNegative] | None = None
     sources: Mapping[str, Source] | None = None
-    false_positive: ErrorRate | None = None
-    false_negative: ErrorRate | None = None
+    false_positive: BelowOne | None = None
+    false_negative: BelowOne | None = None
     bias_sd: NonNegative | None = None
 
     def __post_init__(self) -> None:
@@ -295,7 +295,7 @@ class Labels(Component):
 
         def resolve(keys: Mapping[str, Any]) -> ResolvedSource:
             given = {key: keys[key] for key in shared if keys.get(key) is not None}
-            replaced = dict.fromkeys(UNEQUAL_RATES if "flip" in given else ())
+            replaced: dict[str, Any] = dict.fromkeys(UNEQUAL_RATES if "flip" in given else ())
             return ResolvedSource(**shared | replaced | given)
 
         return list(map(resolve, own))

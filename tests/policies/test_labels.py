@@ -18,6 +18,8 @@ LINEAR = bw.envs.Linear(arms=3, dim=2)
 KEYS = {
     "delay": Labels(delay=3),
     "flip": Labels(flip=0.1),
+    "false_negative": Labels(false_negative=0.4),
+    "bias_sd": Labels(bias_sd=0.1),
     "noise_var": Labels(noise_var=0.1),
     "lost": Labels(lost=0.1),
     "rounds": Labels(rounds=2),
@@ -25,10 +27,11 @@ KEYS = {
     "sources": Labels(sources={"crowd": {}, "expert": {}}),
 }
 REFUSED = {
-    "bayes_optimal": set(KEYS) - {"flip", "noise_var"},
-    "bamcp": {"delay", "flip", "rounds", "prices"},
-    **dict.fromkeys(["fixed_n", "budget", "skyline", "successive_halving"], frozenset()),
-    **dict.fromkeys(["voi", "anytime_voi", "linear_voi"], frozenset()),
+    "bayes_optimal": set(KEYS) - {"flip", "false_negative", "noise_var"},
+    "bamcp": {"delay", "flip", "false_negative", "bias_sd", "rounds", "prices"},
+    "paired_voi": {"rounds"},
+    **dict.fromkeys(["fixed_n", "budget", "successive_halving", "linear_voi"], ("bias_sd",)),
+    **dict.fromkeys(["voi", "anytime_voi", "skyline"], ()),
 }
 
 
@@ -46,7 +49,7 @@ def test_a_key_is_accepted_or_refused_by_name(kind):
     policy, plain = sample(kind), bw.Problem(arms=2, dim=2, holdout=0.5)
     for key, labels in KEYS.items():
         problem = dataclasses.replace(plain, labels=labels)
-        if key in REFUSED.get(kind, {"rounds"}):
+        if key in REFUSED.get(kind, {"rounds", "bias_sd"}):
             with pytest.raises(bw.InputError, match=f"does not work with {key} in"):
                 policy.check(problem)
         else:

@@ -53,12 +53,15 @@ def read_scores(
     tables, digests = read_raw_tables(given, None, lambda name: True)
     first = tables[0]
     sources = _validate_sources(score) if isinstance(score, Mapping) else {}
-    truth, *others = sources.items() or [("", score)]
+    truth, *others = sources.values() if isinstance(score, Mapping) else [score]
     roles = {
         "item_column": Role(item, aliases=_ITEM_NAMES),
         "candidate_column": Role(candidate, aliases=_CANDIDATE_NAMES),
-        "score_column": Role(truth[1], aliases=_SCORE_NAMES),
-        **{f"score_column.{name}": Role(key) for name, key in others},
+        "score_column": Role(truth, aliases=_SCORE_NAMES),
+        **{
+            f"score_column.{name}": Role(key)
+            for name, key in zip([*sources][1:], others, strict=True)
+        },
     }
     role_at, dropped = find_columns(first, roles, given.drop)
     at = {option: position for position, option in role_at.items()}

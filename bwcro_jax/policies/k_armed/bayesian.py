@@ -127,7 +127,7 @@ class BayesianPolicy(ArmPolicy):
     def _without_bias(self, state: ArmStats, problem: Problem) -> tuple[Array, Array]:
         """`_by_source`, as fewer labels, and less any shift that a source gives to all arms."""
         (totals, counts), trust = self._by_source(state, problem), self.trust(state, problem)
-        bias_sd = sources.terms(problem).bias_sd
+        bias_sd = jnp.asarray(sources.terms(problem).bias_sd)
         exact = (bias_sd == 0).astype(float)
         means, weights = totals / jnp.maximum(counts, TINIER), trust * counts
         anchors = exact @ counts

@@ -403,7 +403,7 @@ def _by_source(state: PairedState) -> list[PairedState]:
 
 def _source_gaps(policy: PairedVoI, state: PairedState, arm: Array, obs: Obs) -> list[SourceGaps]:
     assert obs.outstanding_by_source is not None
-    found, offered = [], obs.problem.label_model.sellers
+    found, offered = list[SourceGaps](), obs.problem.label_model.sellers
     each = zip(_by_source(state), offered, obs.outstanding_by_source, strict=True)
     for ratings, source, outstanding in each:
         # Biased labels may leave [0, 1], and the prior must count only once.
