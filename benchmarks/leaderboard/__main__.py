@@ -11,6 +11,7 @@ from benchmarks.leaderboard import (
     choosing,
     conditions,
     contextual,
+    coverage,
     drift,
     embeddings,
     judges,
@@ -37,7 +38,7 @@ def main() -> None:
     parser.add_argument("--spambase", type=_file, metavar="PATH", help="UCI's spambase.data")
     parser.add_argument("--alpaca-eval", type=_file, metavar="PATH", help="a CSV of its ratings")
     parser.add_argument("--davidson", type=_file, metavar="PATH", help="labeled_data.csv(.gz)")
-    parser.add_argument("--hanna", type=_file, metavar="PATH", help="a CSV of its ratings")
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="with wmt_mqm/, hanna/, ...")
     parser.add_argument("--only", nargs="+", metavar="SECTION", help="leave the rest as they are")
     arguments = parser.parse_args()
     spambase, ratings, davidson = arguments.spambase, arguments.alpaca_eval, arguments.davidson
@@ -53,7 +54,6 @@ def main() -> None:
         *([functools.partial(contextual.spambase, spambase)] if spambase else []),
         *([functools.partial(choosing.alpaca_eval, ratings)] if ratings else []),
         choosing.generated_tables,
-        *([functools.partial(judges.biased_judge, arguments.hanna)] if arguments.hanna else []),
         *(
             [functools.partial(moderation.moderation, spambase, davidson)]
             if spambase and davidson
@@ -68,6 +68,9 @@ def main() -> None:
         real_labels.late_linear_labels,
         conditions.what_each_costs,
     ]
+    if arguments.data:
+        on_tables = judges.biased_judge, coverage.report_coverage, coverage.audit_coverage
+        builders += [functools.partial(build, arguments.data) for build in on_tables]
     named = {getattr(build, "func", build).__name__: build for build in builders}
     if not set(arguments.only or ()) <= set(named):
         parser.error(f"--only: with these files, the sections are {', '.join(named)}")

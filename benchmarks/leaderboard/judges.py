@@ -36,8 +36,8 @@ def _geometric_mean(ratios: list[Estimate]) -> Estimate:
     return Estimate(float(np.exp(np.log(means).mean())), float(margins.max()))
 
 
-def biased_judge(hanna: Path) -> Section:
-    ratings = pd.read_csv(hanna).query("model != 'Human'")
+def biased_judge(data: Path) -> Section:
+    ratings = pd.read_csv(data / "hanna/ratings.csv").query("model != 'Human'")
     judges, random = list(ratings.columns[3:]), np.random.default_rng(0)
     for name in _SYNTHETIC:
         offsets = {model: random.normal(0, 0.01) for model in ratings.model.unique()}

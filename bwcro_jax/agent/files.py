@@ -1,6 +1,5 @@
 """A saved agent: JSON and plain arrays in the package's checksummed archive, of format 1 or 2."""
 
-import dataclasses
 import io
 import re
 import warnings
@@ -16,7 +15,7 @@ from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.setup import Options, Setup, TableInfo, checked_setup
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
 from bwcro_jax.archive import Archive, Json
-from bwcro_jax.atomic import call_with_lock, commit, write_atomically
+from bwcro_jax.atomic import call_with_lock, write_atomically
 from bwcro_jax.compiler.rewriting import as_words, with_keys
 from bwcro_jax.core import InputError, Policy, Problem
 from bwcro_jax.core.component import Tree
@@ -174,7 +173,8 @@ def pack_agent(setup: Setup, runner: Runner, progress: AgentProgress, columns: l
         "policy": describe(setup.policy),
         "problem": {key: np.asarray(x).tolist() for key, x in told.items() if not np.ndim(x)},
         "labels": labels and describe(labels),
-        "options": dataclasses.asdict(setup.options),
+        # Earlier readers refuse the key "audit", as they should only if there is one.
+        "options": {key: x for key, x in vars(setup.options).items() if x or key != "audit"},
         "table": {"answers": list(answers), "classes": list(classes), "encoder": fitted},
         "answer_values": list(values),  # outside "table", where earlier readers refuse a new key
         "columns": columns,
@@ -190,6 +190,8 @@ def _progress_arrays(progress: AgentProgress) -> dict[str, np.ndarray]:
     rows = [(ticket, *purchase[:-1]) for ticket, purchase in progress.tickets.items()]
     contexts = [one.context for one in progress.tickets.values() if one.context is not None]
     arrays = {"tickets": np.array(rows, np.int64), "contexts": np.array(contexts)}
+    for name in ("tallies", "audits"):
+        arrays[name] = np.array([key + values for key, values in getattr(progress, name).items()])
     return arrays | {"paid": progress.paid, "rated": progress.rated}
 
 
@@ -198,17 +200,19 @@ def _read_progress(counts: Json, named: Named, progress: AgentProgress) -> Agent
         progress.steps, progress.labels, arm = counts["steps"], counts["labels"], counts["pending"]
         progress.paid[0, 0] = progress.labels + (arm is not None)
         if arm is not None:
-            commit(progress.open(progress.steps, Purchase(arm, 1, 1, 0, None)))
+            progress.reopen(progress.steps, Purchase(arm, 1, 1, 0, None))
         return progress
     progress.steps, progress.labels = int(counts["steps"]), int(counts["labels"])
     progress.taught = int(counts.get("taught", 0))  # the first files of format 2 have none
     left = progress.orders.left - int(counts["orders_sent"])
     progress.orders = Orders(left, int(counts["order_size"]))
     progress.paid[...], progress.rated[...] = named["paid"], named["rated"]
+    for name in named.keys() & {"tallies", "audits"}:  # earlier files have neither
+        setattr(progress, name, {tuple(map(int, x[:3])): (*x[3:],) for x in named[name].tolist()})
     rows = named["tickets"].tolist()
     contexts = named["contexts"] if len(named["contexts"]) else [None] * len(rows)
     for (ticket, action, source, order, item), context in zip(rows, contexts, strict=True):
-        commit(progress.open(ticket, Purchase(action, source, order, item, context)))
+        progress.reopen(ticket, Purchase(action, source, order, item, context))
     return progress
 
 

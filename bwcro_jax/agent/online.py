@@ -1,6 +1,8 @@
 """The agent: one trial of a policy, whose items and labels come from its user."""
 
+import contextlib
 import copy
+import operator
 import os
 from collections.abc import Mapping, Set
 from pathlib import Path
@@ -11,13 +13,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bwcro_jax.agent import files, teaching
+from bwcro_jax.agent.audit import audit_report, is_audited
 from bwcro_jax.agent.decisions import Decision, DecisionFormat
 from bwcro_jax.agent.inputs import ItemReader, LabelReader, is_many, listed
+from bwcro_jax.agent.report import report
 from bwcro_jax.agent.setup import Options, checked_setup
 from bwcro_jax.agent.tickets import AgentProgress
 from bwcro_jax.atomic import Change, commit
 from bwcro_jax.compiler.tiles import Engine, warn_of_slow_engine
-from bwcro_jax.core import Env, InputError, Problem
+from bwcro_jax.core import Env, InputError, Positive, Problem
+from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.data.tables.frames import RawRows
 from bwcro_jax.engine.batch.job import Precision
 from bwcro_jax.errors import naming
@@ -38,6 +43,7 @@ class Agent:
         cost: the price of a label, in units of reward.
         labels: what the policy is told of its labels. With a `delay` or `rounds`, many can be
             outstanding.
+        audit: the probability with which each decision is also checked, for `audit_report`.
         seed, trial: the random stream, which is the one that `trace` gives the same trial.
 
     Misuse raises `InputError`, and leaves the agent as it was. A call that Ctrl-C interrupts has
@@ -61,12 +67,13 @@ class Agent:
         horizon: int | None,
         cost: float,
         labels: LabelsLike | None = None,
+        audit: float = 0.0,
         seed: int = 0,
         trial: int = 0,
         precision: Precision = "float32",
         engine: Engine = "auto",
     ) -> None:
-        given = {"horizon": horizon, "cost": cost, "seed": seed, "trial": trial}
+        given = {"horizon": horizon, "cost": cost, "seed": seed, "trial": trial, "audit": audit}
         options = Options.of(given | {"precision": precision, "engine": engine})
         setup = checked_setup(policy, problem, labels, options)
         self._assemble((setup, setup.runner(), AgentProgress.empty(setup.problem), []), {})
@@ -83,6 +90,12 @@ class Agent:
         self._format = DecisionFormat(
             answers, sources, self._progress.rounds is not None, problem.items > 0
         )
+        self._audit_source, self._learns_from_audits = 0, False
+        if self._setup.options.audit:
+            self._audit_source = self._setup.audit_source()
+            with contextlib.suppress(InputError):
+                teaching.check_teachable(self._setup, self._runner)
+                self._learns_from_audits = True
         if self._runner.obstacle:
             warn_of_slow_engine("the agent", self._runner.obstacle)
 
@@ -109,11 +122,7 @@ class Agent:
     @property
     def spent(self) -> float:
         """The cost of every label that it paid for, whether or not it arrived."""
-        bills = zip(self._setup.problem.label_model.resolved, self._progress.paid, strict=True)
-        fees = (
-            s.price * np.sum(paid if s.prices is None else paid * s.prices) for s, paid in bills
-        )
-        return self._setup.options.cost * float(sum(fees))
+        return self._setup.spent(self._progress.paid)
 
     @property
     def tickets(self) -> dict[int, Decision]:
@@ -140,6 +149,17 @@ class Agent:
     def engine(self) -> str:
         """What runs the policy: "native" or "xla"."""
         return self._runner.engine
+
+    def report(self) -> pd.DataFrame:
+        """Each arm's `estimate`, `low` and `high` (95%), `p_best`, `labels`, and `spent`."""
+        return report(self._setup, self._progress)
+
+    def audit_report(self, labels_per_false_alarm: float = 3000) -> pd.Series:
+        """The audit's `estimate`, `low` and `high` (95%, at all times), `labels`, and `alarms`."""
+        if not self._audit_source:
+            raise InputError("this agent checks no random sample: make it with audit=0.05, say")
+        threshold = checked_scalar("labels_per_false_alarm", labels_per_false_alarm, Positive)
+        return audit_report(self._setup, self._progress.audits, threshold)
 
     def __repr__(self) -> str:
         return f"<Agent {self._setup.policy}: steps={self.steps}, labels={self.labels}>"
@@ -200,11 +220,13 @@ class Agent:
     def _step(
         self, progress: AgentProgress, contexts: np.ndarray | None
     ) -> tuple[Decision, list[Change]]:
-        action, source = self._runner.act(progress, contexts)
+        action, asked = self._runner.act(progress, contexts)
+        audited = self._audit_source and is_audited(self._setup.options, progress.steps + 1)
+        source = self._audit_source if audited else asked
         if not source or not progress.orders.left:
             return self._format.decision(action), progress.unpaid_step()
         context = None if contexts is None else self._runner.played(action)
-        purchase, paying = progress.paid_step(action, source, context)
+        purchase, paying = progress.paid_step(action, source, context, 1 if asked else 0)
         return self._format.decision(action, progress.steps + 1, purchase), paying
 
     def checked_ticket(self, ticket: ArrayLike) -> str | list[str]:
@@ -248,18 +270,28 @@ class Agent:
     def _answer(
         self, progress: AgentProgress, ticket: int, reward: object, true_class: object
     ) -> list[Change]:
-        purchase = progress.tickets[ticket]
+        purchase, problem = progress.tickets[ticket], self._setup.problem
         label = self._reader.label(purchase.action, reward, true_class)
-        self._runner.learn(purchase, label, age=progress.steps - ticket)
-        return progress.close(ticket, answered=True)
+        if purchase.order:
+            self._runner.learn(purchase, label, progress.steps - ticket)
+        elif self._learns_from_audits:
+            with teaching.uncounted(self._runner):
+                self._runner.learn(purchase, label, progress.steps - ticket)
+        changes, count = progress.close(ticket), (setattr, progress, "labels", progress.labels + 1)
+        changes += count, progress.tally(purchase, label.reward, problem.items)
+        if self._audit_source and is_audited(self._setup.options, ticket):
+            key, best = (progress.steps, ticket, purchase.action), np.array(label.rewards).max()
+            score = label.reward == best if problem.reveals == "class" else label.reward
+            changes.append((operator.setitem, progress.audits, key, (float(score),)))
+        return changes
 
     def skip(self, ticket: ArrayLike | None = None) -> None:
         """Give up on a ticket, or a list of them, so that the policy stops waiting for it."""
         if not is_many(ticket):
-            return commit(self._progress.close(self._progress.find(ticket), answered=False))
+            return commit(self._progress.close(self._progress.find(ticket)))
         progress = self._progress.copy()
         for one in progress.find_all(ticket):
-            commit(progress.close(one, answered=False))
+            commit(progress.close(one))
         self._progress = progress
 
     def teach(

@@ -13,7 +13,7 @@ from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.stepping import RunnerConfig
 from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.core import Env, InputError, Labels, NonNegative, Policy, Problem
-from bwcro_jax.core.component import with_fields
+from bwcro_jax.core.component import Probability, with_fields
 from bwcro_jax.core.problem import check_labels
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.data.features.encoder import Encoder
@@ -50,6 +50,7 @@ class Options:
     trial: TrialNumber
     precision: Precision
     engine: Engine = "auto"
+    audit: Probability = 0.0
 
     @staticmethod
     def of(given: Mapping[str, object]) -> "Options":
@@ -81,6 +82,22 @@ class Setup(NamedTuple):
     @property
     def last_step(self) -> int:
         return self.options.horizon or MAX_HORIZON
+
+    def has_bounded_labels(self) -> bool:
+        return self.problem.rewards != "real" and "noise_var" not in self.problem.label_model.in_use
+
+    def audit_source(self) -> int:
+        """The most accurate source that has no bias, counted from 1."""
+        sources = enumerate(self.problem.label_model.resolved, 1)
+        fit = [(one.noise.moments().added, at) for at, one in sources if one.bias_sd is None]
+        if self.problem.label_model.rounds or not fit:
+            raise InputError("an audit needs a source with no bias, and cannot wait for `rounds`")
+        return min(fit)[1]
+
+    def spent(self, paid: np.ndarray) -> float:
+        bills = zip(self.problem.label_model.resolved, paid, strict=True)
+        fees = (s.price * np.sum(n if s.prices is None else n * s.prices) for s, n in bills)
+        return self.options.cost * float(sum(fees))
 
     def runner(self) -> Runner:
         options = self.options

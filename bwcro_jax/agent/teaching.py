@@ -1,5 +1,6 @@
 """Gives a policy labels that its user had already. They take no step, and cost nothing."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from bwcro_jax.agent.inputs import ItemReader, Label, LabelReader, NameLookup, i
 from bwcro_jax.agent.runner import Runner
 from bwcro_jax.agent.setup import Setup
 from bwcro_jax.agent.tickets import AgentProgress, Purchase
+from bwcro_jax.atomic import commit
 from bwcro_jax.core import InputError
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.errors import naming
@@ -81,25 +83,36 @@ def teach(
     source: object,
 ) -> None:
     """It changes `progress` and the runner's working state."""
-    labels = setup.problem.label_model
-    names = list(labels.sources or ())
+    names = list(setup.problem.label_model.sources or ())
     if source is None and len(names) > 1:
         raise InputError(f"give the `source` that these labels are like: one of {names}")
     if source is not None and not names:
         raise InputError("`source` is given, but the agent's labels name no sources")
     number = 1 if source is None else 1 + NameLookup("source", len(names), names).position(source)
-    if not labels.is_delayed:
+    check_teachable(setup, runner)
+    rated = progress.rated[number - 1] if progress.rated.ndim > 1 else progress.rated
+    with uncounted(runner):
+        for item in taught:
+            for action, label, context in item:
+                purchase = Purchase(action, number, 0, rated.item(action), context)
+                runner.learn(purchase, label, age=0)
+                commit([progress.tally(purchase, label.reward, setup.problem.items)])
+                rated[action] += 1
+            progress.taught += 1
+
+
+def check_teachable(setup: Setup, runner: Runner) -> None:
+    if not (labels := setup.problem.label_model).is_delayed:
         with naming("a label from before is like a late one"):
             setup.policy.check(with_fields(setup.problem, labels=with_fields(labels, delay=1)))
             runner.checked_shapes(late=True)
-    before = runner.state if isinstance(runner.like.state, Counted) else None
-    rated = progress.rated[number - 1] if progress.rated.ndim > 1 else progress.rated
-    for item in taught:
-        for action, label, context in item:
-            purchase = Purchase(action, number, 0, rated.item(action), context)
-            runner.learn(purchase, label, age=0)
-            rated[action] += 1
-        progress.taught += 1
+
+
+@contextlib.contextmanager
+def uncounted(runner: Runner) -> Iterator[None]:
+    """For labels that the policy did not ask for."""
+    before = runner.working_state if isinstance(runner.like.state, Counted) else None
+    yield
     if before is not None:
         runner.working_state = _uncounted(runner.working_state, before)
 

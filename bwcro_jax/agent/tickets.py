@@ -26,7 +26,7 @@ class Purchase(NamedTuple):
 
     Attributes:
         source: where it was bought, counted from 1.
-        order: under `rounds`, how many orders were sent before its own, plus 1.
+        order: how many orders were sent before its own, plus 1; 0 if the policy did not ask for it.
         item: how many labels of this arm came before it.
         context: `[dim]`, the played arm's. None where there is none, or a file did not keep it.
     """
@@ -45,11 +45,13 @@ class AgentProgress:
     Its methods return changes for the caller to commit, with those of the policy's state.
 
     Attributes:
-        paid, outstanding: `[sources, arms]` labels paid for, and those of them that are open.
+        paid, outstanding: `[sources, arms]` labels paid for, and open ones that the policy wants.
         rated: `[arms]` labels paid for or taught; by source under `bias_sd`.
         is_queue: whether many tickets may be open at once.
         rounds: the most orders, if there is a limit. Without one, `orders` never run out.
         labels, taught: how many tickets were answered, and how many labels were taught.
+        tallies: for each source, item and arm, its labels' count, mean and squared deviations' sum.
+        audits: the score of each audit, by the step of its answer, its ticket and its action.
     """
 
     paid: np.ndarray
@@ -62,6 +64,8 @@ class AgentProgress:
     labels: int = 0
     taught: int = 0
     tickets: dict[int, Purchase] = dataclasses.field(default_factory=dict)
+    tallies: dict[tuple[int, ...], tuple[float, ...]] = dataclasses.field(default_factory=dict)
+    audits: dict[tuple[int, ...], tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def empty(problem: Problem) -> "AgentProgress":
@@ -85,37 +89,43 @@ class AgentProgress:
         return changes
 
     def paid_step(
-        self, action: int, source: int, context: np.ndarray | None
+        self, action: int, source: int, context: np.ndarray | None, asked: int
     ) -> tuple[Purchase, list[Change]]:
+        """`asked` is 1 if the policy wants the label, and 0 if only the audit does."""
+        order, step = self.orders_sent + 1 if self.rounds else asked, self.steps + 1
         place = source - 1, action
         own = place if self.rated.ndim > 1 else action
-        fields = action, source, self.orders_sent + 1, self.rated.item(own), context
+        fields = action, source, order, self.rated.item(own), context
         purchase = tuple.__new__(Purchase, fields)  # in half the time
         changes = [
-            (setattr, self, "steps", self.steps + 1),
+            (setattr, self, "steps", step),
             (setitem, self.rated, own, purchase.item + 1),
             (setitem, self.paid, place, self.paid.item(place) + 1),
-            *self.open(self.steps + 1, purchase),
+            (setitem, self.tickets, step, purchase),
+            (setitem, self.outstanding, place, self.outstanding.item(place) + asked),
         ]
         if self.rounds:
             changes.append((setattr, self, "orders", self.orders.after_step(1)))
         return purchase, changes
 
-    def open(self, ticket: int, purchase: Purchase) -> list[Change]:
-        place = purchase.source - 1, purchase.action
-        return [
-            (setitem, self.tickets, ticket, purchase),
-            (setitem, self.outstanding, place, self.outstanding.item(place) + 1),
-        ]
+    def reopen(self, ticket: int, purchase: Purchase) -> None:
+        """For a ticket that is read from a file."""
+        self.tickets[ticket] = purchase
+        self.outstanding[purchase.source - 1, purchase.action] += purchase.order > 0
 
-    def close(self, ticket: int, answered: bool) -> list[Change]:
-        purchase = self.tickets[ticket]
-        place = purchase.source - 1, purchase.action
-        return [
-            (delitem, self.tickets, ticket),
-            (setitem, self.outstanding, place, self.outstanding.item(place) - 1),
-            (setattr, self, "labels", self.labels + answered),
-        ]
+    def close(self, ticket: int) -> list[Change]:
+        action, source, order, _, _ = self.tickets[ticket]
+        place = source - 1, action
+        left = self.outstanding.item(place) - (order > 0)
+        return [(delitem, self.tickets, ticket), (setitem, self.outstanding, place, left)]
+
+    def tally(self, purchase: Purchase, reward: float, items: int) -> Change:
+        """By Welford's update, which stays accurate far from 0. Unshared items share one key."""
+        action, source, _, item, _ = purchase
+        key = source, item % items if items else 0, action
+        count, mean, scatter = self.tallies.get(key, (0.0, 0.0, 0.0))
+        step = (reward - mean) / (n := count + 1.0)
+        return setitem, self.tallies, key, (n, mean + step, scatter + count * n * step * step)
 
     def checked(self, ticket: int) -> str:
         """An open ticket, with a digest of all that its label will be credited to."""

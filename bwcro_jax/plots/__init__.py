@@ -4,6 +4,7 @@ Keywords such as `gap=0.1` or `policy=["wiw", "dmr"]` pick what is drawn. Every 
 that a plot does not show must be down to one value, unless it makes no difference.
 """
 
+from bwcro_jax.plots.estimates import estimates
 from bwcro_jax.plots.lines import against, frontier, labels, over_time
 from bwcro_jax.plots.panels import shared_legend
 from bwcro_jax.plots.style import styles
@@ -12,6 +13,7 @@ from bwcro_jax.plots.totals import distribution, regret_split, winners
 __all__ = [
     "against",
     "distribution",
+    "estimates",
     "frontier",
     "labels",
     "over_time",

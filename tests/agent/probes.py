@@ -50,7 +50,8 @@ def _hashed(word, tree):
 def all_of(agent):
     tickets = {ticket: repr(decision) for ticket, decision in agent.tickets.items()}
     counts = agent.steps, agent.labels, agent.spent, agent.pending, agent.orders_left
-    return counts, tickets, [leaf.tolist() for leaf in jax.tree.leaves(agent.state)]
+    records = dict(agent._progress.tallies), dict(agent._progress.audits)
+    return counts, records, tickets, [leaf.tolist() for leaf in jax.tree.leaves(agent.state)]
 
 
 def refused(agent, call, message):
