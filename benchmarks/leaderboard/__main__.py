@@ -19,6 +19,7 @@ from benchmarks.leaderboard import (
     misled,
     moderation,
     optimum,
+    plans,
     real_labels,
 )
 from benchmarks.leaderboard.page import Check, Section, table, with_section
@@ -69,7 +70,8 @@ def main() -> None:
         conditions.what_each_costs,
     ]
     if arguments.data:
-        on_tables = judges.biased_judge, coverage.report_coverage, coverage.audit_coverage
+        on_tables = [plans.following_plans, judges.biased_judge]
+        on_tables += [coverage.report_coverage, coverage.audit_coverage]
         builders += [functools.partial(build, arguments.data) for build in on_tables]
     named = {getattr(build, "func", build).__name__: build for build in builders}
     if not set(arguments.only or ()) <= set(named):

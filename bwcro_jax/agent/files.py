@@ -33,8 +33,8 @@ Named = Mapping[str, np.ndarray]
 AgentParts = tuple[Setup, Runner, AgentProgress, list[str]]
 
 _COUNTS = ("steps", "labels", "taught", "orders_sent")
-# `Plan.policy` may be this class. It is the package's own, though no spec names it as a kind.
-_PLANNERS_BATCH = "bwcro_jax.planning.batch:Batch"
+# `Plan.policy` may be of these classes. They are the package's own, though not kinds in a spec.
+_PLANNERS_POLICIES = ("bwcro_jax.planning.batch:Batch", "bwcro_jax.planning.batch:PilotedVoI")
 
 
 class SavedAgent(NamedTuple):
@@ -261,7 +261,7 @@ def saved_policy(description: Any, passed: PolicyLike | None) -> PolicyLike:
     if passed is None:
         # Built-in kinds and their modes are all plain words, and an import path never is.
         for value in _strings(description):
-            if not value.isidentifier() and value != _PLANNERS_BATCH:
+            if not value.isidentifier() and value not in _PLANNERS_POLICIES:
                 raise InputError(
                     f"its policy uses {value!r}, which is not built in; "
                     "pass the policy as Agent.load(path, policy=...)"

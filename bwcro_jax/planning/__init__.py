@@ -11,7 +11,7 @@ from bwcro_jax.core import InputError, Positive
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.planning import wording
 from bwcro_jax.planning.advice import Advice
-from bwcro_jax.planning.belief import Belief, BetaPrior, StatedPrior, prior_of
+from bwcro_jax.planning.belief import StatedPrior, belief_of
 from bwcro_jax.planning.chart import draw
 from bwcro_jax.planning.pilot import PilotLike, TableLike, read_counts, read_ratings
 from bwcro_jax.planning.question import (
@@ -74,7 +74,7 @@ def plan(
             `spread`, and the standard deviation of one reward.
         pilot: (successes or total reward, labels) so far for each arm; or such lists by source.
         pilot_table: ratings so far, as a file, a DataFrame or an `envs.Scores`. Its candidates are
-            the arms, and it stands in for a prior that is not given.
+            the arms, and how far they differ is learnt from it, unless that is given.
         pilot_source: the source that gave the pilot, if there are several.
         labels: delay, rounds, errors, losses and sources, as in `run`. Their prices multiply
             `label_cost`.
@@ -90,11 +90,12 @@ def plan(
     if pilot_source is not None and pilot is None and pilot_table is None:
         raise InputError("pilot_source says who gave a pilot, and there is none")
     ratings = None if pilot_table is None else read_ratings(pilot_table, pilot_source, sources)
-    before = prior_of(StatedPrior(prior, rate, spread, mean, reward_sd), ratings)
-    counts = read_counts(pilot, pilot_source, sources, binary=isinstance(before, BetaPrior))
-    counts = [ratings.counts, *counts] if ratings else counts
+    stated = StatedPrior(prior, rate, spread, mean, reward_sd)
+    binary = not stated.is_real and (ratings is None or ratings.is_binary)
+    counts = read_counts(pilot, pilot_source, sources, binary)
+    arms = counted_arms(arms, [ratings.counts, *counts] if ratings else counts)
     question = Question(
-        believed=Belief(counted_arms(arms, counts), before, counts),
+        believed=belief_of(arms, stated, ratings, counts),
         horizon=checked_scalar("horizon", horizon, Horizon),
         label_cost=checked_scalar("label_cost", label_cost, Positive),
         reward_value=checked_scalar("reward_value", reward_value, Positive),
@@ -105,6 +106,6 @@ def plan(
     )
     check_question(question)
     trials = checked_scalar("trials", trials, _Trials)
-    trials = trials or affordable_trials(question.arms * question.busy_steps)
+    trials = trials or affordable_trials(arms * (question.busy_steps + question.problem.items))
     question = dataclasses.replace(question, trials=trials)
     return Plan(question, simulate(question))

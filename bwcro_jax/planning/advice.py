@@ -12,13 +12,14 @@ import pandas as pd
 from bwcro_jax.core import Policy, Problem
 from bwcro_jax.planning import orders
 from bwcro_jax.planning.batch import Batch
+from bwcro_jax.planning.belief import TableBelief
 from bwcro_jax.planning.question import Question
 from bwcro_jax.planning.simulation import SimulatedWays, what_if
-from bwcro_jax.policies import Budget, VoI
+from bwcro_jax.policies import Budget
 
 Record = dict[Hashable, Any]
 
-_STOPS = 4
+_STOPS, _STEPS = 4, 7
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -37,9 +38,9 @@ class Advice:
         """Each way of labelling that was simulated.
 
         `setting` is a batch's labels per arm, or voi's `thrift`. `labels_low` to `labels_high`
-        covers 90% of trials. `gain` is money over labelling nothing and `loss` is money short of
-        knowing the best arm, both net of what is `spent`, and each `_margin` is half of a 95%
-        interval. `source` is a batch's.
+        covers 90% of trials, as does `gain_low` to `gain_high`. `gain` is money over labelling
+        nothing and `loss` is money short of knowing the best arm, both net of what is `spent`, and
+        each `_margin` is half of a 95% interval. `source` is a batch's.
         """
         return self._simulated.table
 
@@ -71,7 +72,8 @@ class Advice:
         if self.way == "batch":
             number = list(self.question.sources).index(self.choice["source"]) + 1
             return Batch(each=int(self.choice["setting"]), seller=number, **belief)
-        return VoI(**belief) if self.way == "voi" else Budget(base=VoI(**belief), max_labels=0)
+        adaptive: Policy[Any] = self.question.adaptive
+        return adaptive if self.way == "voi" else Budget(base=adaptive, max_labels=0)
 
     @property
     def problem(self) -> Problem:
@@ -108,9 +110,20 @@ class Advice:
         return self.choice["gain"]
 
     @property
+    def gain_range(self) -> tuple[float, float]:
+        """The 5th and the 95th percentile of the gain over labelling nothing."""
+        return self.choice["gain_low"], self.choice["gain_high"]
+
+    @property
     def gain_over_everything(self) -> float:
         """Expected money, net of label costs, over labelling every step."""
         return float(self.table.loss.iloc[-1] - self.choice["loss"])
+
+    @property
+    def more_items(self) -> int:
+        """How many more items a pilot table needs to show whether the arms differ; else 0."""
+        believed = self.question.believed
+        return believed.more_items if isinstance(believed, TableBelief) else 0
 
     @functools.cached_property
     def order(self) -> pd.DataFrame:
@@ -119,7 +132,7 @@ class Advice:
         counts = np.zeros(question.prices.shape, int)
         if isinstance(policy, Batch):
             counts[policy.seller - 1] = policy.each
-        elif isinstance(policy, VoI):
+        elif self.way == "voi":
             counts = orders.first_order(question, policy)
         sources, arms = where = np.nonzero(counts)
         columns = {
@@ -130,6 +143,15 @@ class Advice:
         }
         return pd.DataFrame(columns)
 
+    def _checkpoints(self, count: int) -> tuple[str, np.ndarray]:
+        """The source that it buys most from, and rising numbers of further labels for an arm."""
+        bought, more = self.labels_by_source, np.zeros(0)
+        if self.way == "voi" and (self.problem.label_model.rounds != 1):
+            first = max(self.order.labels.max(), self.labels / self.question.arms / 2, 1)
+            last = max(self.labels_range[1] / 2, 2 * first)
+            more = np.geomspace(first, last, count).round()
+        return max(bought, key=lambda name: bought[name]), more
+
     @functools.cached_property
     def stop_at(self) -> pd.DataFrame:
         """The `lead` that ends the buying, when two arms have had `labels_an_arm` from `source`.
@@ -137,14 +159,25 @@ class Advice:
         It is the difference of their labels' averages, the pilot's included. There are no rows if
         the first order is the only one.
         """
-        question, bought = self.question, self.labels_by_source
-        source = max(bought, key=lambda name: bought[name])
-        more = np.zeros(0)
-        if self.way == "voi" and (self.problem.label_model.rounds != 1):
-            first = max(self.order.labels.max(), self.labels / question.arms / 2, 1)
-            last = max(self.labels_range[1] / 2, 2 * first)
-            more = np.geomspace(first, last, _STOPS).round()
-        return orders.stopping_leads(question, source, more).assign(source=source)
+        return orders.stopping_leads(self.question, *self._checkpoints(_STOPS))
+
+    @functools.cached_property
+    def steps(self) -> pd.DataFrame:
+        """The advice as steps to follow by hand, unless `order` is the whole of it.
+
+        In each, bring every arm that is left up to `labels_an_arm` from `source`, and drop those
+        whose average is more than `lead` behind the best. Both count the pilot.
+        """
+        question, rounds = self.question, self.problem.label_model.rounds
+        source, more = self._checkpoints(min(_STEPS, rounds or _STEPS))
+        if not more.size:
+            return self.stop_at
+        held = round(question.believed.pooled(question.sources[source]).labels.min())
+        # The pilot alone may rule some arms out. The last step leaves only one.
+        steps = orders.stopping_leads(question, source, np.r_[[0] * (held > 0), more[:-1]], held)
+        if steps.lead.all():
+            steps.loc[len(steps)] = held + int(more[-1]), 0.0, source
+        return orders.within_budget(question, steps, self.labels)
 
     @functools.cached_property
     def what_if(self) -> pd.DataFrame:

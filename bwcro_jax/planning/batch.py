@@ -1,11 +1,17 @@
-"""The simplest way to buy labels, against which `voi` must earn its place."""
+"""The planner's own policies: a batch, against which `voi` must earn its place, and a pilot's."""
 
+from collections.abc import Sequence
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bwcro_jax.core import Count, Obs
-from bwcro_jax.policies import VoI
+from bwcro_jax.core import Count, Finite, Obs, Positive, Probability, Problem
+from bwcro_jax.core.component import with_fields
+from bwcro_jax.policies import PairedVoI, VoI
 from bwcro_jax.policies.k_armed.base import ArmStats
+from bwcro_jax.policies.k_armed.bayesian import Beliefs
+from bwcro_jax.policies.k_armed.paired_voi import LeaderGaps, PairedState, RatingMoments
 
 
 class Batch(VoI):
@@ -16,6 +22,16 @@ class Batch(VoI):
 
     each: Count
     seller: Count = 1
+
+    def _as_planned(self, problem: Problem) -> Problem:
+        """A normal prior also serves ratings that turn out to lie within [0, 1]."""
+        return problem if self.prior_mean is None else with_fields(problem, rewards="real")
+
+    def check(self, problem: Problem) -> None:
+        super().check(self._as_planned(problem))
+
+    def beliefs(self, state: ArmStats, problem: Problem) -> Beliefs:
+        return super().beliefs(state, self._as_planned(problem))
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
         arms = obs.problem.arms
@@ -41,3 +57,41 @@ class Either(Batch):
 
     def committed(self, state: ArmStats, obs: Obs) -> bool:
         return True
+
+
+class PilotedVoI(PairedVoI):
+    """`paired_voi` after `weight` other items, whose ratings had these moments.
+
+    They stand for a pilot and a prior. The state's counts leave them out.
+    """
+
+    means: Sequence[Finite]
+    weight: Count
+    variance: Positive
+    correlation: Probability
+
+    def _stretch(self, state: PairedState) -> float:
+        """Means are those of the problem's items, so the others count less as those run out."""
+        return 1 + self.weight / len(state.pairs.ratings) if state.pairs else 1.0
+
+    def init(self, problem: Problem) -> PairedState:
+        state, ones = super().init(problem), jnp.ones(problem.arms)
+        scatter = (self.weight - 1) * self.variance * self._stretch(state) ** 2 * ones
+        arms = RatingMoments(self.weight * ones, jnp.asarray(self.means, float), scatter)
+        shared = jax.tree.map(lambda own: jnp.outer(own, ones), arms)
+        cross = self.correlation * shared.scatter
+        pairs = state.pairs and state.pairs._replace(moments=shared, cross=cross)
+        return _counted(state._replace(arms=arms, pairs=pairs), -self.weight)
+
+    def update(self, state: PairedState, action: Array, reward: Array) -> PairedState:
+        expected = jnp.asarray(self.means, float)[action]
+        reward = expected + self._stretch(state) * (reward - expected)
+        return _counted(super().update(_counted(state, self.weight), action, reward), -self.weight)
+
+    def standing(self, state: PairedState, obs: Obs) -> LeaderGaps:
+        standing = super().standing(_counted(state, self.weight), obs)
+        return standing._replace(prior_weight=standing.prior_weight + self.weight)
+
+
+def _counted(state: PairedState, more: int) -> PairedState:
+    return state._replace(arms=state.arms._replace(size=state.arms.size + more))

@@ -16,9 +16,10 @@ from annotated_types import Interval, Len
 from jax import Array
 from scipy import special
 
-from bwcro_jax.core import InputError, Positive, Problem
+from bwcro_jax.core import Env, InputError, Positive, Problem, Pull, Round
 from bwcro_jax.core.labels import LabelNoise, ResolvedSource
 from bwcro_jax.core.validation import checked_scalar
+from bwcro_jax.envs.shuffle import permutation_seed, permuted_index
 from bwcro_jax.envs.synthetic import FixedMeans, standard_normal
 from bwcro_jax.planning.pilot import Counts, PilotTable
 
@@ -27,6 +28,10 @@ _Pair = Annotated[list[Positive], Len(2, 2)]
 Keys = dict[str, float | list[float]]
 # Log-odds from a peak: 0.5% apart, from 10⁻⁶ out to where the flattest prior has no mass left.
 _OFFSETS = 1e-6 * np.sinh(np.linspace(-26, 26, 10_401))
+_LEAST_SPREAD = 0.02  # of the noise's deviation: it would take 2,500 items to see less
+_SPREADS, _NOISES = 64, 16  # points of a table's posterior
+_ITEMS, _ITEM_EFFECTS = 4096, 2**20  # shared items that may be rated, and the pool they are from
+Instance = tuple[Array, Array, Array]  # the means, the noise's variance, and the items' seed
 
 
 class BetaPrior(NamedTuple):
@@ -101,43 +106,6 @@ def _stated_normal(stated: StatedPrior) -> NormalPrior:
     )
 
 
-def _fitted_beta(ratings: PilotTable) -> BetaPrior:
-    (shown, spread), noise = ratings.mean_and_spread, ratings.source.noise.moments()
-    least = 0.5 / ratings.counts.labels.sum()
-    rate = min(max(noise.debias(shown), least), 1 - least)
-    # No wider than a prior worth two labels, as the uniform one is.
-    return _beta(rate, min(spread / noise.slope, math.sqrt(rate * (1 - rate) / 3)))
-
-
-def _filled(stated: StatedPrior, ratings: PilotTable) -> StatedPrior:
-    """With the table's figure for each that the user left out."""
-    noise_var = ratings.source.noise_var
-    if stated.reward_sd is None and ratings.variance <= noise_var:
-        raise InputError(
-            f"pilot_table: its ratings have a variance of {ratings.variance:.3g}, which noise_var "
-            f"= {noise_var:g} would more than explain; lower that, or give reward_sd"
-        )
-    mean, spread = ratings.mean_and_spread
-    fitted = {"mean": mean, "spread": spread, "reward_sd": abs(ratings.variance - noise_var) ** 0.5}
-    return stated._replace(**{k: v for k, v in fitted.items() if getattr(stated, k) is None})
-
-
-def prior_of(stated: StatedPrior, ratings: PilotTable | None) -> Prior:
-    """What is stated; and where nothing is, what the table's candidates are like."""
-    if ratings is None:
-        return _stated_normal(stated) if stated.is_real else _stated_beta(stated)
-    if not ratings.variance:
-        raise InputError(
-            "pilot_table: no candidate's ratings vary, so it does not show how far a rating can be "
-            "trusted; rate more items, or give the counts as pilot"
-        )
-    if stated.is_real or not ratings.is_binary:
-        return _stated_normal(_filled(stated, ratings))
-    if any(value is not None for value in stated):
-        return _stated_beta(stated)
-    return _fitted_beta(ratings)
-
-
 class BetaArms(FixedMeans):
     """Each trial draws arm i's Bernoulli mean from Beta(a[i], b[i])."""
 
@@ -166,6 +134,41 @@ class NormalArms(FixedMeans):
 
     def reward(self, mean: Array, noise: Array) -> Array:
         return mean + jnp.sqrt(self.noise_var) * standard_normal(noise)
+
+
+class TableArms(Env):
+    """Each trial draws a point of a posterior, and then its means. Arrays have a row for each."""
+
+    told: Problem
+    probabilities: np.ndarray
+    noise_vars: np.ndarray
+    means: np.ndarray
+    deviations: np.ndarray
+    item_var: float
+
+    def problem(self) -> Problem:
+        return self.told
+
+    def init(self, key: Array, cost: Array, horizon: Array) -> Instance:
+        keys = jax.random.split(key, 3)
+        point = jax.random.choice(keys[0], len(self.probabilities), p=self.probabilities)
+        draws = jax.random.normal(keys[1], (self.told.arms,))
+        means = jnp.asarray(self.means)[point] + jnp.asarray(self.deviations)[point] * draws
+        means = means if self.told.rewards == "real" else jnp.clip(means, 0, 1)
+        return means, jnp.asarray(self.noise_vars)[point], permutation_seed(keys[2])
+
+    def round(self, instance: Instance, t: Array, noise: Array) -> Round:
+        return Round(instance[0])
+
+    def pay(self, instance: Instance, pull: Pull) -> Array:
+        (_, noise_var, seed), item = instance, jnp.int32(0) if pull.item is None else pull.item
+        ease = (permuted_index(seed, item, _ITEM_EFFECTS) + 0.5) / _ITEM_EFFECTS
+        if self.told.rewards == "real":
+            effect = jnp.sqrt(self.item_var) * standard_normal(ease)
+            return pull.mean + effect + jnp.sqrt(noise_var) * standard_normal(pull.noise)
+        # Two ratings agree by more than chance when both follow the item's own draw.
+        own = 1 - jnp.sqrt(self.item_var / (self.item_var + noise_var))
+        return (jnp.where(pull.noise < own, pull.noise / own, ease) < pull.mean).astype(float)
 
 
 def _after_noisy_labels(a: float, b: float, seen: np.ndarray) -> tuple[float, float]:
@@ -227,7 +230,7 @@ class Belief:
         )
 
     @functools.cached_property
-    def env(self) -> BetaArms | NormalArms:
+    def env(self) -> BetaArms | NormalArms | TableArms:
         """Draws each trial's means from this belief."""
         prior = self.prior
         return self._normal(prior) if isinstance(prior, NormalPrior) else self._beta(prior)
@@ -235,9 +238,14 @@ class Belief:
     @property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The `[arms]` expected means, and their standard deviations."""
-        if isinstance(self.env, NormalArms):
-            return self.env.means, self.env.deviations
-        a, b = self.env.a, self.env.b
+        if isinstance(env := self.env, TableArms):
+            means = env.probabilities @ env.means
+            return means, (
+                env.probabilities @ (env.deviations**2 + (env.means - means) ** 2)
+            ) ** 0.5
+        if isinstance(env, NormalArms):
+            return env.means, env.deviations
+        a, b = env.a, env.b
         return a / (a + b), np.sqrt(a * b / (a + b + 1)) / (a + b)
 
     @property
@@ -280,3 +288,95 @@ class Belief:
             _, totals, labels = self.pooled(first)
             keys |= {"pilot_labels": labels.tolist(), "pilot_rewards": totals.tolist()}
         return keys
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableBelief(Belief):
+    """A belief whose spread is learnt from a table. Its `prior` has the root mean square one.
+
+    Attributes:
+        net: the same belief without the items' effects, if items are shared.
+        spread_range: the 5th and the 95th percentile of the spread.
+        more_items: 0 if the pilot shows that the arms differ, and otherwise how many more would.
+    """
+
+    env: TableArms = dataclasses.field()
+    net: Belief | None
+    spread_range: np.ndarray
+    more_items: int
+
+
+def _more_items(means: np.ndarray, noise: float, labels: np.ndarray, spread: float) -> int:
+    """For a test at 5% to find this spread 4 times in 5, if it finds none in these means."""
+    scatter = labels @ (means - np.average(means, weights=labels)) ** 2 / noise
+    critical, likely = special.chdtri(len(means) - 1, [0.05, 0.8])
+    needed = noise / spread**2 * (critical / likely - 1)
+    return 0 if scatter > critical else max(math.ceil(needed - labels.mean()), 0)
+
+
+def _learnt(stated: StatedPrior, table: PilotTable, others: Sequence[Counts]) -> TableBelief:
+    """A rating is its arm's mean, its item's effect and noise. Means are normal about a centre,
+    with a log-uniform prior on their spread. What is stated is taken as known."""
+    is_shared = table.is_shared and not others  # whose labels are of unknown items
+    counts, total, share, freedom = table.fit(is_shared)
+    noise, is_real = table.source.noise.moments(), stated.is_real or not table.is_binary
+    reward_var = total / noise.slope**2 - noise.added
+    if is_real and stated.reward_sd is None and reward_var <= 0:
+        raise InputError(
+            f"pilot_table: its ratings have a variance of {total:.3g}, which noise_var "
+            f"= {noise.added:g} would more than explain; lower that, or give reward_sd"
+        )
+    # The mean and the spread are fitted below.
+    filled = {"mean": 0.0, "spread": 1.0, "reward_sd": max(reward_var, total / 100) ** 0.5}
+    filled = {key: value for key, value in filled.items() if getattr(stated, key) is None}
+    known, arms = _stated_normal(stated._replace(**filled)), len(counts.labels)
+    _, totals, labels = Belief(arms, known, [counts, *others]).pooled(table.source)
+    shown, net = noise.debias(totals, labels) / labels, share * (known.reward_var + noise.added)
+
+    # A grid whose points are equally likely until the means are seen, whatever their centre.
+    spreads = np.geomspace(_LEAST_SPREAD * net**0.5, 3 * max(net**0.5, shown.std()), _SPREADS)
+    spreads = np.repeat(spreads if "spread" in filled else known.var**0.5, _NOISES)
+    ratios = freedom / special.chdtri(freedom, (np.arange(_NOISES) + 0.5) / _NOISES)
+    noises = np.resize(net * ratios if "reward_sd" in filled else net, len(spreads))
+    errors = noises[:, None] / labels
+    precision = 1 / (spreads[:, None] ** 2 + errors)
+    centres = precision @ shown / precision.sum(axis=1)
+    fit = np.sum(np.log(precision) - precision * (shown - centres[:, None]) ** 2, axis=1)
+    probabilities = special.softmax((fit - np.log(precision.sum(axis=1))) / 2)
+    centre = float(probabilities @ centres) if "mean" in filled else known.mean
+    spread, shrinkage = math.sqrt(probabilities @ spreads**2), errors * precision
+
+    told = Problem(arms=arms, rewards="real", noise_var=known.reward_var, items=_ITEMS * is_shared)
+    env = TableArms(
+        told=told if is_real else Problem(arms=arms, items=told.items),
+        probabilities=probabilities,
+        noise_vars=np.maximum(noises - noise.added, noises / 100),
+        means=shown + shrinkage * (centre - shown),
+        deviations=np.sqrt(errors * (1 - shrinkage)),
+        item_var=net / share - net,
+    )
+    prior: Prior = NormalPrior(centre, spread**2, known.reward_var)
+    paired = NormalPrior(centre, spread**2, max(net - noise.added, net / 100))
+    if not is_real:  # no wider than a prior worth two labels, as the uniform one is
+        rate = float(np.clip(centre, 0.5 / labels.sum(), 1 - 0.5 / labels.sum()))
+        prior = _beta(rate, min(spread, math.sqrt(rate * (1 - rate) / 3)))
+    return TableBelief(
+        arms=arms,
+        prior=prior,
+        pilot=[counts, *others],
+        env=env,
+        net=Belief(arms, paired, [counts]) if is_shared else None,
+        spread_range=spreads[np.searchsorted(probabilities.cumsum(), [0.05, 0.95])],
+        more_items=_more_items(shown, net, labels, spread) if "spread" in filled else 0,
+    )
+
+
+def belief_of(
+    arms: int, stated: StatedPrior, table: PilotTable | None, counts: Sequence[Counts]
+) -> Belief:
+    """A table of successes only adds its counts to a prior that is stated."""
+    if table is None:
+        return Belief(arms, (_stated_normal if stated.is_real else _stated_beta)(stated), counts)
+    if table.is_binary and not stated.is_real and any(value is not None for value in stated):
+        return Belief(arms, _stated_beta(stated), [table.counts, *counts])
+    return _learnt(stated, table, counts)

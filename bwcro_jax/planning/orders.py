@@ -1,6 +1,7 @@
 """What `voi` would do, asked directly: its first order, and the leads at which it stops."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from bwcro_jax.core import Labels, Obs, Source
+from bwcro_jax.core import Env, Labels, Obs, Policy, Source
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.delivery import Pending
 from bwcro_jax.engine.batch.job import numerics
@@ -20,6 +21,7 @@ from bwcro_jax.policies import VoI, sources
 
 _LEADS = 400
 _WIDEST_LEAD = 6  # standard errors
+_SCALES, _RUNS = np.linspace(1, 0.1, 19), 1000
 
 
 def _no_pending(question: Question) -> Pending:
@@ -40,16 +42,16 @@ def _obs(question: Question, t: int) -> Obs:
     )
 
 
-def _decision(policy: VoI, obs: Obs, pending: Pending) -> tuple[Array, Array]:
+def _decision(policy: Policy[Any], obs: Obs, pending: Pending) -> tuple[Array, Array]:
     """The arm, and the source from 1 or else 0, before any label has arrived."""
     if obs.problem.labels is not None:
         obs = with_fields(obs, **pending.obs_fields())
     _, arm, label = policy.step(policy.init(obs.problem), jax.random.key(0), obs)
-    return arm, label.astype(jnp.int32)
+    return jnp.asarray(arm), jnp.asarray(label, jnp.int32)
 
 
 @jax.jit
-def _first_purchases(policy: VoI, first: Obs, none: Pending) -> Array:
+def _first_purchases(policy: Policy[Any], first: Obs, none: Pending) -> Array:
     """`[sources, arms]`, what it pays for until it pauses or a label is due."""
     delays = sources.terms(first.problem).delay.astype(jnp.int32)
 
@@ -63,7 +65,7 @@ def _first_purchases(policy: VoI, first: Obs, none: Pending) -> Array:
     return lax.while_loop(lambda loop: loop[0] <= loop[1], pay, start)[2].counts
 
 
-def first_order(question: Question, policy: VoI) -> np.ndarray:
+def first_order(question: Question, policy: Policy[Any]) -> np.ndarray:
     """`[sources, arms]`, the labels to order before any more is known."""
     with numerics("float32"):
         return np.asarray(_first_purchases(policy, _obs(question, 1), _no_pending(question)))
@@ -75,7 +77,7 @@ def _between(question: Question, pair: np.ndarray) -> Question:
     def narrowed(source: Labels | Source) -> dict[str, np.ndarray]:
         return {} if source.prices is None else {"prices": np.asarray(source.prices)[pair]}
 
-    labels, believed = question.labels, question.believed
+    labels, believed = question.labels, question.paired or question.believed
     if labels is not None:
         own = {name: with_fields(s, **narrowed(s)) for name, s in (labels.sources or {}).items()}
         labels = dataclasses.replace(with_fields(labels, **narrowed(labels)), sources=own or None)
@@ -94,11 +96,18 @@ def _buys(policy: VoI, obs: Obs, pending: Pending, totals: Array, labels: Array)
     return jax.vmap(buys)(totals, labels)
 
 
-def stopping_leads(question: Question, name: str, more: np.ndarray) -> pd.DataFrame:
-    """See `Plan.stop_at`. It has a row for each of `more` labels of each of the best two arms."""
+def stopping_leads(
+    question: Question, name: str, more: np.ndarray, held: float | None = None
+) -> pd.DataFrame:
+    """See `Plan.stop_at`. It has a row for each of `more` labels of each of the best two arms.
+
+    They have `held` already, by default their pilot's mean.
+    """
+    z_decay = question.adaptive.z_decay
     question = _between(question, np.argsort(-question.believed.moments[0], kind="stable")[:2])
     believed, source, rows = question.believed, question.sources[name], []
-    moments, held = source.noise.moments(), believed.pooled(source).labels.mean()
+    moments = source.noise.moments()
+    held = believed.pooled(source).labels.mean() if held is None else held
     centre = moments.label_mean(believed.moments[0].mean())
     noise = moments.slope**2 * np.mean(believed.reward_var / believed.quality(source))
     for bought in np.unique(more):
@@ -114,10 +123,33 @@ def stopping_leads(question: Question, name: str, more: np.ndarray) -> pd.DataFr
             pending = _no_pending(question)
             if orders := pending.orders:  # the first one has been sent
                 pending = pending._replace(orders=orders._replace(left=orders.left - 1))
-            policy = with_fields(VoI(), **question.belief)
+            policy = with_fields(VoI(z_decay=z_decay), **question.belief)
             buys = np.asarray(_buys(policy, obs, pending, totals, labels))
         if not buys[-1]:
             rows.append((each, leads[np.flatnonzero(buys)[-1] + 1] if buys.any() else 0.0))
         if not buys.any():
             break
-    return pd.DataFrame(rows, columns=["labels_an_arm", "lead"])
+    return pd.DataFrame(rows, columns=["labels_an_arm", "lead"]).assign(source=name)
+
+
+def within_budget(question: Question, steps: pd.DataFrame, labels: float) -> pd.DataFrame:
+    """The steps, with leads scaled down until following them buys no more than `labels`.
+
+    A person labels whole rounds of arms, where `voi` takes only the best label and can stop at any.
+    """
+    env: Env = question.believed.env
+    believed = question.paired or question.believed
+    source, random = question.sources[steps.source[0]], np.random.default_rng(question.seed)
+    keys, one = jax.random.split(jax.random.key(0), _RUNS), jnp.int32(1)
+    means = np.array(jax.vmap(lambda key: env.round(env.init(key, one, one), one, one).means)(keys))
+    noise, (_, totals, counts) = source.noise.moments(), believed.pooled(source)
+    variance = (believed.reward_var if believed.is_real else means * (1 - means)) + noise.added
+    left, bought = np.ones((len(_SCALES), *means.shape), bool), np.zeros(len(_SCALES))
+    for each, lead in zip(steps.labels_an_arm, steps.lead, strict=True):
+        more = np.maximum(each - counts, 0)
+        bought += np.mean((left @ more) * (left.sum(axis=2) > 1), axis=1)
+        drawn = random.normal(more * means, np.sqrt(more * variance))
+        totals, counts = totals + noise.offset * more + noise.slope * drawn, counts + more
+        averages = np.where(left, totals / counts, -np.inf)
+        left = averages >= averages.max(axis=2, keepdims=True) - lead * _SCALES[:, None, None]
+    return steps.assign(lead=steps.lead * _SCALES[bought <= labels].max(initial=_SCALES[-1]))

@@ -17,6 +17,8 @@ from bwcro_jax.errors import naming, unknown
 
 MAX_ARMS = 200
 _MAX_IGNORED = 10
+_MAX_GAPS = 0.25  # of a table whose items count as shared
+_SWEEPS = 20
 
 Pairs = Sequence[Sequence[float]]
 PilotLike = Pairs | Mapping[str, Pairs]
@@ -53,27 +55,44 @@ class PilotTable(NamedTuple):
     def is_binary(self) -> bool:
         return bool(np.isin(self.values[~np.isnan(self.values)], (0, 1)).all())
 
-    def _variance_among(self, arms: np.ndarray) -> float:
-        values = self.values[:, arms]
-        squares = np.nansum((values - np.nanmean(values, axis=0)) ** 2)
-        return float(squares / max(np.sum(self.counts.labels[arms] - 1), 1))
-
     @property
-    def variance(self) -> float:
-        """Of a rating about its arm's mean, pooled over the arms that could still be the best."""
-        _, totals, labels = self.counts
-        means, overall = totals / labels, self._variance_among(np.arange(len(labels)))
+    def is_shared(self) -> bool:
+        """Whether most candidates were rated on most items."""
+        return bool(np.isnan(self.values).mean() <= _MAX_GAPS)
+
+    def fit(self, by_item: bool) -> tuple[Counts, float, float, float]:
+        """Counts net of the items' effects; a rating's variance about its arm's mean; the share of
+        it that items do not explain; and the degrees of freedom of that part.
+
+        Variances are pooled over the arms that could still be the best.
+        """
+        values, labels = np.ma.masked_invalid(self.values), self.counts.labels
+        means, overall = _additive_fit(values, by_item)[0], _additive_fit(values, False)[1].sum()
+        if not overall:
+            raise InputError(
+                "pilot_table: no candidate's ratings vary, so it does not show how far a rating "
+                "can be trusted; rate more items, or give the counts as pilot"
+            )
+        overall /= np.sum(labels - 1)
         errors = np.sqrt(overall * (1 / labels + 1 / labels[means.argmax()]))
-        contenders = (means >= means.max() - 3 * errors) | (means >= np.sort(means)[-2])
-        return self._variance_among(np.flatnonzero(contenders)) or overall
+        best = values[:, (means >= means.max() - 3 * errors) | (means >= np.sort(means)[-2])]
+        freedom = max(best.count() - best.shape[1], 1)
+        total = _additive_fit(best, False)[1].sum() / freedom or overall
+        squares = _additive_fit(best, by_item)[1]
+        # One more degree, with the whole variance, keeps agreement on a few items from being proof.
+        freedom = max(freedom - by_item * (len(squares) - 1), 0) + 1
+        share = min((squares.sum() / total + 1) / freedom, 1)
+        if squares.var():  # under heavy tails a few items make the variance, so it is less sure
+            freedom = min(freedom, 2 * len(squares) * squares.mean() ** 2 / squares.var())
+        return Counts(self.source, means * labels, labels), float(total), float(share), freedom
 
-    @property
-    def mean_and_spread(self) -> tuple[float, float]:
-        """Of the arms' means. Arms that tie by chance are not thereby known to be equal."""
-        _, totals, labels = self.counts
-        means = totals / labels
-        noise = self.variance * np.mean(1 / labels)
-        return float(means.mean()), float(np.sqrt(max(means.var(ddof=1), noise)))
+
+def _additive_fit(values: np.ma.MaskedArray, by_item: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Least squares, by alternating means: each arm's mean, and each item's squared residuals."""
+    net = values
+    for _ in range(_SWEEPS * by_item):
+        net = values - (values - net.mean(axis=0)).mean(axis=1, keepdims=True)
+    return net.mean(axis=0).data, np.ma.sum(net.anom(axis=0) ** 2, axis=1).compressed()
 
 
 def _find_source(name: str | None, sources: Sources) -> ResolvedSource:

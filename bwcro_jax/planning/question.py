@@ -15,8 +15,10 @@ from bwcro_jax.core.problem import check_labels
 from bwcro_jax.core.validation import checked_scalar
 from bwcro_jax.errors import naming
 from bwcro_jax.limits import MAX_MAGNITUDE, MIN_POSITIVE
-from bwcro_jax.planning.belief import Belief, Keys
+from bwcro_jax.planning.batch import PilotedVoI
+from bwcro_jax.planning.belief import Belief, Keys, TableBelief
 from bwcro_jax.planning.pilot import MAX_ARMS, Counts, Sources
+from bwcro_jax.policies import VoI
 from bwcro_jax.spec.axes import without_axes
 from bwcro_jax.spec.components import LabelsLike, build
 
@@ -73,6 +75,27 @@ class Question:
     def belief(self) -> Keys:
         """The prior and the pilot, as the keys that `voi` takes."""
         return self.believed.keys(next(iter(self.sources.values())))
+
+    @property
+    def paired(self) -> Belief | None:
+        """The belief net of the items' effects, if `paired_voi` can buy on these terms."""
+        suits = len(self.sources) == 1 and not self.problem.label_model.rounds
+        return self.believed.net if suits and isinstance(self.believed, TableBelief) else None
+
+    @property
+    def adaptive(self) -> VoI | PilotedVoI:
+        """The policy that buys labels while they pay, holding the prior and the pilot."""
+        if (net := self.paired) is None:
+            return with_fields(VoI(), **self.belief)
+        (source,), (means, deviations) = self.sources.values(), net.moments
+        noise = source.noise.moments()
+        own, whole = net.reward_var[0] + noise.added, self.believed.reward_var.max() + noise.added
+        return PilotedVoI(
+            means=noise.label_mean(means).tolist(),
+            weight=max(round(np.mean(own / deviations**2)), 2),
+            variance=float(noise.slope**2 * whole),
+            correlation=float(max(1 - own / whole, 0)),
+        )
 
     @property
     def prices(self) -> np.ndarray:

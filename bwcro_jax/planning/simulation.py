@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bwcro_jax.core import Labels
+from bwcro_jax.core import Labels, Policy
 from bwcro_jax.core.component import with_fields
 from bwcro_jax.core.labels import ResolvedSource
 from bwcro_jax.limits import MAX_HORIZON, MAX_MAGNITUDE
@@ -22,7 +22,7 @@ Row = dict[str, str | float]
 
 # Telling voi other prices traces what fewer or more labels would earn.
 _THRIFTS = [64.0, 16.0, 4.0, 2.0, 1.0, 1 / 2, 1 / 4, 1 / 16]
-_FEWER_THRIFTS = [16.0, 4.0, 1.0, 1 / 4]  # under `[labels]`, where a step is far more work
+_FEWER_THRIFTS = [16.0, 4.0, 1.0, 1 / 4]  # where a step is far more work: `[labels]`, or pairs
 _BATCH_SIZES = 12
 _WORK = 4e7  # trials times arms times the longest run of labels
 _TRIALS = (256, 20_000)
@@ -43,11 +43,14 @@ def affordable_trials(work: float) -> int:
     return int(np.clip(_WORK / work // 128 * 128, *_TRIALS))
 
 
-def _run(question: Question, **keys: object) -> xr.Dataset:
-    """`keys` are those of `Either`, and a list is an axis."""
+def _run(question: Question, pairs: bool = False, **keys: object) -> xr.Dataset:
+    """`keys` are those of `Either`, and a list is an axis. With `pairs`, it may be `paired_voi`."""
+    policy: Policy[Any] = with_fields(Either(), **question.belief, **keys)
+    if pairs and question.paired:
+        policy = with_fields(question.adaptive, thrift=keys.get("thrift", 1.0))
     return run(
         env=question.believed.env,
-        policies=Either(**question.belief, **keys),  # type: ignore[arg-type]
+        policies=policy,
         horizon=question.horizon,
         cost=question.cost,
         labels=question.labels,
@@ -103,12 +106,14 @@ def simulate(question: Question) -> SimulatedWays:
         )
         for position, (name, source) in enumerate(question.sources.items(), 1)
     }
-    thrifts = _THRIFTS if question.labels is None else _FEWER_THRIFTS
-    adaptive = _run(question, adapts=1, thrift=thrifts)
+    thrifts = _FEWER_THRIFTS if question.labels or question.paired else _THRIFTS
+    adaptive = _run(question, pairs=True, adapts=1, thrift=thrifts)
     unlabelled = next(iter(batches.values())).sel(each=0, drop=True)
 
     def row(way: str, setting: float, outcome: xr.Dataset, source: str = "") -> Row:
         low, high = np.quantile(outcome.labels, [0.05, 0.95], method="nearest")
+        gain = unlabelled.regret - outcome.regret
+        least, most = question.reward_value * np.quantile(gain, [0.05, 0.95])
         spent = outcome.labels * question.cost if question.labels is None else outcome.spent
         return {
             "way": way,
@@ -116,10 +121,12 @@ def simulate(question: Question) -> SimulatedWays:
             "labels": float(outcome.labels.mean()),
             "labels_low": low,
             "labels_high": high,
-            **_money(question, "gain", unlabelled.regret - outcome.regret),
+            **_money(question, "gain", gain),
             **_money(question, "loss", outcome.regret),
             "spent": question.reward_value * float(spent.mean()),
             "source": source,
+            "gain_low": least,
+            "gain_high": most,
         }
 
     rows = [row("nothing", 0, unlabelled)]
@@ -148,7 +155,7 @@ def simulate(question: Question) -> SimulatedWays:
 
 
 def _voi_under(question: Question, labels: Labels) -> xr.Dataset:
-    return _run(dataclasses.replace(question, labels=labels), adapts=1)
+    return _run(dataclasses.replace(question, labels=labels), pairs=True, adapts=1)
 
 
 def _with_terms(labels: Labels, name: str, **keys: object) -> Labels:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bwcro_jax.core.labels import ResolvedSource
 from bwcro_jax.planning.advice import Advice
+from bwcro_jax.planning.belief import TableBelief
 from bwcro_jax.planning.question import Question
 
 _MAX_LISTED = 10
@@ -82,6 +83,18 @@ def describe_question(question: Question) -> list[str]:
     return [f"{size} A {worth}", *origin, *offers, *limit]
 
 
+def _spread(plan: Advice) -> list[str]:
+    if not isinstance(believed := plan.question.believed, TableBelief):
+        return []
+    low, high = (rough(spread, 2) for spread in believed.spread_range)
+    learnt = f"Net of noise, the arms' means have a spread of {low} to {high} (a 90% interval)."
+    small = (
+        "The pilot is too small to tell whether they differ. Rating each on about "
+        f"{counted(plan.more_items, 'more item')} would probably show it."
+    )
+    return [learnt] * (low != high) + [small] * (plan.more_items > 0)
+
+
 def _from(source: str) -> str:
     return f" from {source}" if source else ""
 
@@ -126,33 +139,48 @@ def _adaptive(plan: Advice) -> list[str]:
         f"{' (' + ', '.join(shares) + ')' if len(shares) > 1 else ''}, costing "
         f"{rough(plan.spent)}; 9 runs in 10 buy between {low:,} and {high:,}."
     )
+    kind = "paired_voi" if plan.question.paired else "voi"
     if labels is None or not labels.is_delayed:
         rule = "it buys labels one at a time while they pay, then keeps to the best arm."
-        return [f"Use the voi policy: {rule}", expected, *_order_now(plan)]
+        return [f"Use the {kind} policy: {rule}", expected, *_order_now(plan)]
     if labels.rounds == 1:
         return [*_order_now(plan), "When they are in, keep to the arm that then looks best."]
     return [
         *_order_now(plan),
         "While you wait, use the arm that looks best. Then plan again with the counts, or let the "
-        "voi policy place the later orders.",
+        f"{kind} policy place the later orders.",
         expected,
     ]
 
 
-def _stopping(plan: Advice) -> list[str]:
-    real, lines = plan.question.believed.is_real, []
-    for row in plan.stop_at.to_dict("records"):
-        lead = rough(row["lead"], 2) if real else f"{rough(100 * row['lead'], 2)} points"
-        labels = counted(row["labels_an_arm"], "label") + " an arm" + _from(row["source"])
-        lines.append(f"  {lead if row['lead'] else 'any amount'}, after {labels}")
-    score = "average" if real else "share of successes"
-    heading = f"Stop when the leader's {score} is ahead of every other arm's by about:"
-    return [heading, *lines] if lines else []
+def _steps(plan: Advice) -> list[str]:
+    if plan.steps.empty:
+        return []
+    believed, name = plan.question.believed, plan.steps.source[0]
+    score = "average" if believed.is_real else "share of successes"
+    lines = [
+        f"To do it by hand, label every arm that is left{_from(name)}"
+        f"{', on the same items' * bool(plan.problem.items)}. Drop an arm when its {score} is too "
+        f"far behind the leader's, and stop when one is left."
+        f"{' Counts and averages include the pilot.' * bool(believed.pilot)}"
+    ]
+    if any(counts.source.noise != plan.question.sources[name].noise for counts in believed.pilot):
+        _, totals, labels = believed.pooled(plan.question.sources[name])
+        pairs = ", ".join(f"{rough(t)}/{rough(n)}" for t, n in zip(totals, labels, strict=True))
+        lines.append(f"From {name}, the pilot is worth these totals/labels: {pairs}.")
+    for each, lead in zip(plan.steps.labels_an_arm, plan.steps.lead, strict=True):
+        gap = rough(lead, 2) if believed.is_real else f"{rough(100 * lead, 2)} points"
+        action = f"drop those more than {gap} behind" if lead else "keep only the leader"
+        lines.append(f"  at {counted(each, 'label')} an arm, {action}")
+    return lines
 
 
 def _gains(plan: Advice) -> list[str]:
     choice, batch, labels = plan.choice, plan.best("batch"), plan.question.labels
     gains = {"nothing": money(plan.gain_over_nothing, choice["gain_margin"])}
+    if plan.way != "nothing":
+        low, high = map(rough, plan.gain_range)
+        gains["nothing"] += f"; 9 runs in 10 gain between {low} and {high}"
     if labels is None:
         margin = math.hypot(plan.table.loss_margin.iloc[-1], choice["loss_margin"])
         gains["everything"] = money(plan.gain_over_everything, margin)
@@ -194,12 +222,12 @@ def describe(plan: Advice) -> str:
     advice = {"nothing": _nothing, "batch": _batch, "voi": _adaptive}[plan.way](plan)
     basis = (
         f"Gains are averages over {plan.trials:,} simulated runs drawn from that belief, ± a 95% "
-        "interval. A single run can gain far more, or lose."
+        "interval."
     )
     parts = (
-        describe_question(plan.question),
+        describe_question(plan.question) + _spread(plan),
         advice,
-        _stopping(plan),
+        _steps(plan),
         _gains(plan),
         _other_terms(plan),
     )

@@ -60,41 +60,43 @@ def test_a_table_gives_the_arms_the_prior_and_the_pilot(asked, tmp_path):
     for table in (WIDE, tmp_path / "wide.csv", scores):
         question = asked(pilot_table=table)
         assert question.names == ("small", "large")
-        # The means are 2 and 6, and the squares about them add up to 2 + 20 in 2 + 3 freedoms.
-        assert question.belief == {
-            "prior_mean": 4,
-            "prior_var": pytest.approx(8),
-            "noise_var": pytest.approx(22 / 5),
-            "pilot_labels": [3, 4],
-            "pilot_rewards": [6, 24],
-        }
+        # Large is 2, 3 and 4 ahead on the items that both have, so it is 3 better.
+        # The ratings still add up to 30.
+        assert question.belief["pilot_labels"] == [3, 4]
+        assert question.belief["pilot_rewards"] == pytest.approx([3 * 18 / 7, 4 * (18 / 7 + 3)])
+        # The squares about the plain means add up to 2 + 20, in 2 + 3 freedoms.
+        assert question.belief["noise_var"] == pytest.approx(22 / 5)
 
 
 @pytest.mark.parametrize("labels", [None, {"delay": 2}])
 def test_the_plan_says_which_column_of_ratings_it_used(asked, labels):
-    long = WIDE.melt("item", var_name="model", value_name="score").assign(judge=range(8))
-    for table, used, other, totals in (
-        (long, "score", "judge", [6, 24]),
-        (bw.envs.Scores(table=long, score_column="judge"), "judge", "score", [6, 22]),
+    long = WIDE.melt("item", var_name="model", value_name="score").assign(
+        judge=[0, 1, 2, None, 4, 5, 6, 7]
+    )
+    for table, used, other, total in (
+        (long, "score", "judge", 30),
+        (bw.envs.Scores(table=long, score_column="judge"), "judge", "score", 25),
     ):
         question = asked(pilot_table=table, labels=labels)
         assert f"those of column '{used}'. Not used: '{other}'" in " ".join(
             describe_question(question)
         )
-        assert question.belief["pilot_rewards"] == totals
+        assert sum(question.belief["pilot_rewards"]) == pytest.approx(total)
 
 
 def test_what_is_stated_replaces_what_a_table_suggests(asked):
-    belief = asked(pilot_table=WIDE, spread=1, pilot=[(4, 1), (0, 0)]).belief
-    assert (belief["prior_mean"], belief["prior_var"], belief["pilot_labels"]) == (4, 1, [4, 4])
+    belief = asked(pilot_table=WIDE, mean=3, spread=1, pilot=[(4, 1), (0, 0)]).belief
+    assert (belief["prior_mean"], belief["prior_var"]) == pytest.approx((3, 1))
+    assert belief["pilot_labels"] == [4, 4]
 
 
 def test_a_tie_in_a_table_of_successes_leaves_doubt(asked):
     table = {"a": [1, 0] * 10, "b": [0, 1] * 10}
     believed = asked(pilot_table=table).believed
     assert not believed.is_real
-    # The spread is one standard error, so the prior weighs about as much as the pilot.
-    assert believed.moments[1] == pytest.approx([(0.25 / 39) ** 0.5] * 2)
+    assert believed.more_items > 0
+    # Less than the standard error, which would hold if the arms were known to differ widely.
+    assert all(0.02 < deviation < (0.25 / 20) ** 0.5 for deviation in believed.moments[1])
 
 
 def test_the_noise_of_hopeless_candidates_is_not_pooled(asked):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
@@ -115,3 +116,31 @@ def test_the_command_refuses_in_one_line(bwcro, tmp_path, monkeypatch, arguments
     assert (status, errors.count("\n")) == (2, 1)
     assert message in errors
     assert (tmp_path / "mine.png").read_text() == "kept"
+
+
+def test_the_range_of_the_gain_is_worked_by_hand(advice):
+    # One label an arm changes the choice in 1 run of 4. Only then can it gain, and by θ₂ − θ₁.
+    random = np.random.default_rng(0)
+    rates = random.random((400_000, 2))
+    ones = random.random(rates.shape) < rates
+    gains = 20 * ((ones[:, 1] > ones[:, 0]) * 998 * np.diff(rates)[:, 0] - 2)
+    (row,) = advice.table.query("way == 'batch' and setting == 1").itertuples()
+    assert row.gain_high == pytest.approx(np.quantile(gains, 0.95), rel=0.05)
+    low, high = advice.gain_range
+    assert low < 0 < advice.gain_over_nothing < high
+    assert f"9 runs in 10 gain between {low:,.0f} and {high:,.0f}" in " ".join(str(advice).split())
+
+
+def test_the_steps_followed_by_hand_buy_and_gain_what_is_promised(advice):
+    random = np.random.default_rng(0)
+    rates = random.random((20_000, 2))
+    ones, bought, racing = np.zeros(rates.shape), np.zeros(len(rates)), np.ones(len(rates), bool)
+    for each, lead in zip(advice.steps.labels_an_arm, advice.steps.lead, strict=True):
+        more = racing * (each - bought).astype(int)
+        ones, bought = ones + random.binomial(more[:, None], rates), bought + more
+        racing &= np.ptp(ones, axis=1) / each <= lead
+        assert f"at {each} labels an arm, " in str(advice)
+    kept = np.take_along_axis(rates, ones.argmax(axis=1, keepdims=True), axis=1)[:, 0]
+    gain = 20 * np.mean((1000 - 2 * bought) * (kept - rates.mean(axis=1)) - 2 * bought)
+    assert 2 * bought.mean() == pytest.approx(advice.labels, rel=0.25)
+    assert gain == pytest.approx(advice.gain_over_nothing, rel=0.1)

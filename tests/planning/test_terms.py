@@ -105,7 +105,7 @@ def test_the_words_answer_the_buyers_questions(advice):
     for words in (
         "At most 2 orders",
         f"Order {total} labels now, costing {3 * total}",
-        "Stop when the leader's share of successes",
+        "Drop an arm when its share of successes",
         "gain over labelling nothing",
         "one more round: ",
     ):
