@@ -172,6 +172,12 @@ def plan(
     flip: Annotated[
         float | None, typer.Option(help="The probability that a 0/1 label is wrong.")
     ] = None,
+    false_positive: Annotated[
+        float | None, typer.Option(help="The probability that a 0 is labelled 1.")
+    ] = None,
+    false_negative: Annotated[
+        float | None, typer.Option(help="The probability that a 1 is labelled 0.")
+    ] = None,
     noise_var: Annotated[
         float | None, typer.Option(help="The variance of a real-valued label's error.")
     ] = None,
@@ -205,6 +211,8 @@ def plan(
         "delay_law": delay_law,
         "rounds": rounds,
         "flip": flip,
+        "false_positive": false_positive,
+        "false_negative": false_negative,
         "noise_var": noise_var,
         "lost": lost,
         "prices": None if prices is None else _parse_numbers("--prices", prices),

@@ -107,7 +107,7 @@ class LabelNoise(NamedTuple):
         phrases = {
             f"is wrong {100 * self.flip:g}% of the time": self.flip and not self.skew,
             f"is wrong on {missed:g}% of successes and {invented:g}% of failures": self.skew,
-            f"has noise of variance {self.noise_var:g}": self.noise_var,
+            f"has noise of variance {self.noise_var:.3g}": self.noise_var,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
 

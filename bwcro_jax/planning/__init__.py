@@ -13,6 +13,7 @@ from bwcro_jax.planning import wording
 from bwcro_jax.planning.advice import Advice
 from bwcro_jax.planning.belief import StatedPrior, belief_of
 from bwcro_jax.planning.chart import draw
+from bwcro_jax.planning.judges import with_measured_judges
 from bwcro_jax.planning.pilot import PilotLike, TableLike, read_counts, read_ratings
 from bwcro_jax.planning.question import (
     Question,
@@ -74,7 +75,8 @@ def plan(
             `spread`, and the standard deviation of one reward.
         pilot: (successes or total reward, labels) so far for each arm; or such lists by source.
         pilot_table: ratings so far, as a file, a DataFrame or an `envs.Scores`. Its candidates are
-            the arms, and how far they differ is learnt from it, unless that is given.
+            the arms, and how far they differ is learnt from it, unless that is given. So is the
+            bias of each source that has a further column.
         pilot_source: the source that gave the pilot, if there are several.
         labels: delay, rounds, errors, losses and sources, as in `run`. Their prices multiply
             `label_cost`.
@@ -90,6 +92,8 @@ def plan(
     if pilot_source is not None and pilot is None and pilot_table is None:
         raise InputError("pilot_source says who gave a pilot, and there is none")
     ratings = None if pilot_table is None else read_ratings(pilot_table, pilot_source, sources)
+    if terms and ratings and ratings.judges:
+        sources = sources_of(terms := with_measured_judges(terms, ratings))
     stated = StatedPrior(prior, rate, spread, mean, reward_sd)
     binary = not stated.is_real and (ratings is None or ratings.is_binary)
     counts = read_counts(pilot, pilot_source, sources, binary)

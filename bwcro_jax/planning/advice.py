@@ -14,7 +14,7 @@ from bwcro_jax.planning import orders
 from bwcro_jax.planning.batch import Batch
 from bwcro_jax.planning.belief import TableBelief
 from bwcro_jax.planning.question import Question
-from bwcro_jax.planning.simulation import SimulatedWays, what_if
+from bwcro_jax.planning.simulation import SimulatedWays, simulate, what_if, worth
 from bwcro_jax.policies import Budget
 
 Record = dict[Hashable, Any]
@@ -143,6 +143,18 @@ class Advice:
         }
         return pd.DataFrame(columns)
 
+    @functools.cached_property
+    def _without_judges(self) -> "Advice":
+        return Advice(question := self.question.without_judges, simulate(question))
+
+    @property
+    def judge_worth(self) -> tuple[float, float]:
+        """The money that the sources with a bias add to the gain, and half its 95% interval."""
+        if not self.question.judges:
+            return 0.0, 0.0
+        found = worth(self.question, self._without_judges._simulated, self._simulated.adaptive)
+        return found["worth"], found["worth_margin"]
+
     def _checkpoints(self, count: int) -> tuple[str, np.ndarray]:
         """The source that it buys most from, and rising numbers of further labels for an arm."""
         bought, more = self.labels_by_source, np.zeros(0)
@@ -159,6 +171,8 @@ class Advice:
         It is the difference of their labels' averages, the pilot's included. There are no rows if
         the first order is the only one.
         """
+        if self.question.judges:
+            return self._without_judges.stop_at
         return orders.stopping_leads(self.question, *self._checkpoints(_STOPS))
 
     @functools.cached_property
@@ -166,8 +180,10 @@ class Advice:
         """The advice as steps to follow by hand, unless `order` is the whole of it.
 
         In each, bring every arm that is left up to `labels_an_arm` from `source`, and drop those
-        whose average is more than `lead` behind the best. Both count the pilot.
+        whose average is more than `lead` behind the best. Both count the pilot. They use no judge.
         """
+        if self.question.judges:
+            return self._without_judges.steps
         question, rounds = self.question, self.problem.label_model.rounds
         source, more = self._checkpoints(min(_STEPS, rounds or _STEPS))
         if not more.size:

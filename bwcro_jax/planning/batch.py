@@ -85,8 +85,16 @@ class PilotedVoI(PairedVoI):
 
     def update(self, state: PairedState, action: Array, reward: Array) -> PairedState:
         expected = jnp.asarray(self.means, float)[action]
-        reward = expected + self._stretch(state) * (reward - expected)
+        stretched = expected + self._stretch(state) * (reward - expected)
+        is_judges = bool(state.others) and self._feedback_with(action, reward).source > 1
+        reward = jnp.where(is_judges, reward, stretched)
         return _counted(super().update(_counted(state, self.weight), action, reward), -self.weight)
+
+    def step(self, state: PairedState, key: Array, obs: Obs) -> tuple[PairedState, Array, Array]:
+        return state, *super().step(_counted(state, self.weight * bool(state.others)), key, obs)[1:]
+
+    def greedy(self, state: PairedState, obs: Obs) -> Array:
+        return super().greedy(_counted(state, self.weight * bool(state.others)), obs)
 
     def standing(self, state: PairedState, obs: Obs) -> LeaderGaps:
         standing = super().standing(_counted(state, self.weight), obs)

@@ -203,9 +203,19 @@ class Belief:
     def is_real(self) -> bool:
         return isinstance(self.prior, NormalPrior)
 
+    def _discounted(self, counts: Counts) -> Counts:
+        """The fewer labels that a biased source's are worth, as `voi` counts them."""
+        (source, totals, labels), noise = counts, counts.source.noise.moments()
+        if not source.bias_sd:
+            return counts
+        rate = (totals + 1) / (labels + 2)
+        own = self.prior.reward_var if isinstance(self.prior, NormalPrior) else rate * (1 - rate)
+        trust = 1 / (1 + labels * (source.bias_sd / noise.slope) ** 2 / (own + noise.added))
+        return Counts(source, trust * totals, trust * labels)
+
     def _beta(self, prior: BetaPrior) -> BetaArms:
         total, weight, noisy = np.full(self.arms, prior.a), np.full(self.arms, sum(prior)), []
-        for source, ones, labels in self.pilot:
+        for source, ones, labels in map(self._discounted, self.pilot):
             if source.noise.is_exact:
                 total, weight = total + ones, weight + labels
             else:
@@ -219,7 +229,7 @@ class Belief:
     def _normal(self, prior: NormalPrior) -> NormalArms:
         precision = np.full(self.arms, 1 / prior.var)
         weighted_sum = prior.mean * precision
-        for source, totals, labels in self.pilot:
+        for source, totals, labels in map(self._discounted, self.pilot):
             variance = prior.reward_var + source.noise.moments().added
             precision, weighted_sum = (
                 precision + labels / variance,
@@ -261,6 +271,7 @@ class Belief:
 
     def restated(self, counts: Counts, other: ResolvedSource) -> Counts:
         """The counts from `other` that would tell as much."""
+        counts = counts if other.bias_sd else self._discounted(counts)
         true_totals = counts.source.noise.moments().debias(counts.totals, counts.labels)
         offset, slope, _ = other.noise.moments()
         ratio = self.quality(counts.source) / self.quality(other)

@@ -38,13 +38,15 @@ class Counts(NamedTuple):
 class PilotTable(NamedTuple):
     """A pilot table. `values` is `[items, arms]`, with NaN for a gap.
 
-    `origin` tells the user which column of a long table the ratings are.
+    `origin` tells the user which column of a long table the ratings are. `judges` has the
+    ratings of each source that has a further column.
     """
 
     source: ResolvedSource
     values: np.ndarray
     names: tuple[str, ...]
     origin: str = ""
+    judges: Mapping[str, np.ndarray] = {}
 
     @property
     def counts(self) -> Counts:
@@ -136,15 +138,22 @@ def read_counts(
 
 def read_ratings(table: TableLike, given_by: str | None, sources: Sources) -> PilotTable:
     with naming("pilot_table"):
-        source = _find_source(given_by, sources)
         if isinstance(table, str | os.PathLike):
             table = Scores(path=str(Path(table).expanduser()))
         elif not isinstance(table, Scores):
             table = Scores(table=table)
-        values, names, report, _ = score_table(table)
+        values, names, report, by_source = score_table(table)
+        for name in by_source:
+            if name not in sources:
+                raise InputError(f"{name!r} has a column, so give its price in labels' sources")
+        truth, *judges = by_source or [given_by]
+        source = _find_source(truth, sources)
+        if source.bias_sd is not None:
+            raise InputError("its source has a bias_sd, which hides how far the candidates differ")
         if len(names) > MAX_ARMS:
             raise InputError(f"{len(names):,} candidates are past the limit of {MAX_ARMS}")
-    return PilotTable(source, values, names, _origin(report["score_column"], report["ignored"]))
+    origin = _origin(report["score_column"], report["ignored"])
+    return PilotTable(source, values, names, origin, {name: by_source[name] for name in judges})
 
 
 def _origin(column: str | int | None, ignored: Sequence[str | int]) -> str:

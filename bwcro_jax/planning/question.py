@@ -77,9 +77,20 @@ class Question:
         return self.believed.keys(next(iter(self.sources.values())))
 
     @property
+    def judges(self) -> list[str]:
+        """The sources after the first that have a bias."""
+        return [name for name, x in list(self.sources.items())[1:] if x.bias_sd is not None]
+
+    @property
+    def without_judges(self) -> "Question":
+        labels = self.problem.label_model
+        kept = {name: x for name, x in (labels.sources or {}).items() if name not in self.judges}
+        return dataclasses.replace(self, labels=dataclasses.replace(labels, sources=kept))
+
+    @property
     def paired(self) -> Belief | None:
         """The belief net of the items' effects, if `paired_voi` can buy on these terms."""
-        suits = len(self.sources) == 1 and not self.problem.label_model.rounds
+        suits = len(self.sources) - len(self.judges) == 1 and not self.problem.label_model.rounds
         return self.believed.net if suits and isinstance(self.believed, TableBelief) else None
 
     @property
@@ -87,7 +98,7 @@ class Question:
         """The policy that buys labels while they pay, holding the prior and the pilot."""
         if (net := self.paired) is None:
             return with_fields(VoI(), **self.belief)
-        (source,), (means, deviations) = self.sources.values(), net.moments
+        (source, *_), (means, deviations) = self.sources.values(), net.moments
         noise = source.noise.moments()
         own, whole = net.reward_var[0] + noise.added, self.believed.reward_var.max() + noise.added
         return PilotedVoI(
@@ -110,7 +121,10 @@ class Question:
         worth = self.believed.quality(source) * (1 - source.lost)
         deviation = np.max(np.sqrt(self.believed.reward_var / worth))
         scale = self.horizon * deviation / max(cost, MIN_POSITIVE)
-        return min(self.horizon, math.ceil(self.arms ** (1 / 3) * scale ** (2 / 3)))
+        most = self.arms ** (1 / 3) * scale ** (2 / 3)
+        if source.bias_sd:  # by then its noise is a third of its bias
+            most = min(most, 9 * self.arms * (deviation / source.bias_sd) ** 2)
+        return min(self.horizon, math.ceil(most))
 
     @property
     def busy_steps(self) -> int:
@@ -152,6 +166,11 @@ def check_question(question: Question) -> None:
             f"label_cost and reward_value differ by more than the limit of {MAX_MAGNITUDE:g} times"
         )
     check_labels(question.problem)
+    first, *others = (source.bias_sd is None for source in question.sources.values())
+    if not first and any(others):
+        raise InputError(
+            "labels: list a source without bias_sd first; the pilot counts as its labels"
+        )
     arms, steps = question.arms, question.busy_steps
     if arms * steps <= MAX_WORK:
         return

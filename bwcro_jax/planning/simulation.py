@@ -32,6 +32,9 @@ _ALMOST_ZERO = 1e-9  # stands for none: at exactly 0 the key would drop out of t
 # Each key that can be improved, and what is said of a share of it.
 _IMPROVEMENTS = {
     "flip": {"half the errors": 0.5, "no errors": _ALMOST_ZERO},
+    "false_positive": {"half the false positives": 0.5},
+    "false_negative": {"half the false negatives": 0.5},
+    "bias_sd": {"half the bias": 0.5},
     "noise_var": {"half the noise variance": 0.5, "no noise": _ALMOST_ZERO},
     "lost": {"none lost": _ALMOST_ZERO},
 }
@@ -195,22 +198,26 @@ def _changes(question: Question) -> Iterator[tuple[str, str, xr.Dataset]]:
         return
     for name, source in sources.items():
         yield from ((name, *change) for change in _improved(question, labels, name, source))
-    for name in sources if len(sources) > 1 else ():
+    for name in sources if len(sources) > 1 and not question.judges else ():
         yield name, "no other source", _alone(question, labels, name)
     if labels.rounds is not None and labels.rounds < MAX_HORIZON:
         more = with_fields(labels, rounds=labels.rounds + 1)
         yield "", "one more round", _voi_under(question, more)
 
 
-def what_if(question: Question, simulated: SimulatedWays) -> pd.DataFrame:
-    """See `Plan.what_if`."""
+def worth(question: Question, before: SimulatedWays, after: xr.Dataset) -> dict[str, float]:
+    """What other terms add to voi, or to buying nothing where that is better."""
 
     def or_nothing(outcome: xr.Dataset) -> xr.DataArray:
-        return min(outcome.regret, simulated.unlabelled.regret, key=lambda r: float(r.mean()))
+        return min(outcome.regret, before.unlabelled.regret, key=lambda r: float(r.mean()))
 
-    now = or_nothing(simulated.adaptive)
+    return _money(question, "worth", or_nothing(before.adaptive) - or_nothing(after))
+
+
+def what_if(question: Question, simulated: SimulatedWays) -> pd.DataFrame:
+    """See `Plan.what_if`."""
     rows = [
-        {"source": source, "change": change, **_money(question, "worth", now - or_nothing(then))}
+        {"source": source, "change": change, **worth(question, simulated, then)}
         for source, change, then in _changes(question)
     ]
     return pd.DataFrame(rows, columns=["source", "change", "worth", "worth_margin"])

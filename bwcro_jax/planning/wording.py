@@ -59,6 +59,7 @@ def _describe_source(source: ResolvedSource, prices: np.ndarray) -> str:
         f"costs {low:,.12g}" + (f" to {high:,.12g}" if high > low else ""): True,
         f"takes {counted(source.delay, 'decision')} to arrive{average}": source.delay,
         **dict.fromkeys(source.noise.in_words, True),
+        f"is biased by ± {rough(source.bias_sd or 0, 2)} for each arm": source.bias_sd,
         f"is lost {100 * source.lost:g}% of the time": source.lost,
     }
     *others, last = (words for words, applies in terms.items() if applies)
@@ -159,7 +160,8 @@ def _steps(plan: Advice) -> list[str]:
     believed, name = plan.question.believed, plan.steps.source[0]
     score = "average" if believed.is_real else "share of successes"
     lines = [
-        f"To do it by hand, label every arm that is left{_from(name)}"
+        f"To do it by hand{', with no judge' * bool(plan.question.judges)}, "
+        f"label every arm that is left{_from(name)}"
         f"{', on the same items' * bool(plan.problem.items)}. Drop an arm when its {score} is too "
         f"far behind the leader's, and stop when one is left."
         f"{' Counts and averages include the pilot.' * bool(believed.pilot)}"
@@ -173,6 +175,14 @@ def _steps(plan: Advice) -> list[str]:
         action = f"drop those more than {gap} behind" if lead else "keep only the leader"
         lines.append(f"  at {counted(each, 'label')} an arm, {action}")
     return lines
+
+
+def _judges(plan: Advice) -> list[str]:
+    if not (names := " and ".join(plan.question.judges)):
+        return []
+    amount, margin = plan.judge_worth
+    verdict = "That is worth having." if amount > margin else "That is no clear gain: leave it out."
+    return [f"Using {names} adds {money(amount, margin)} to the gain. {verdict}"]
 
 
 def _gains(plan: Advice) -> list[str]:
@@ -228,7 +238,7 @@ def describe(plan: Advice) -> str:
         describe_question(plan.question) + _spread(plan),
         advice,
         _steps(plan),
-        _gains(plan),
+        _gains(plan) + _judges(plan),
         _other_terms(plan),
     )
     return "\n\n".join("\n".join(map(_wrapped, lines)) for lines in (*parts, [basis]) if lines)

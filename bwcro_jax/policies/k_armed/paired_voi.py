@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from bwcro_jax.core import InputError, Labels, NonNegative, Obs, Policy, Positive, Problem
 from bwcro_jax.core.component import with_fields
@@ -29,6 +29,7 @@ from bwcro_jax.policies.numerics.normal import expected_excess
 from bwcro_jax.policies.numerics.scalars import TINIER
 
 _MAX_NUMBERS = 20_000_000  # in one trial's state
+_NO_ITEM = _MAX_NUMBERS  # past the last
 _LEAST = 1e-6  # the share of a variance that stands for none
 _WEAK_PRIOR = 0.25  # in ratings. It stands in for a flat one, where a source may skip an arm.
 
@@ -120,11 +121,14 @@ class PairedState(NamedTuple):
     pairs: PairStats | None
     others: tuple[Any, ...] | None = None
 
-    def add(self, item: Array | None, arm: Array, rating: Array) -> "PairedState":
+    def add(
+        self, item: Array | None, arm: Array, rating: Array, counted: Array | bool = True
+    ) -> "PairedState":
+        """One that is not `counted` changes nothing, without the copy that a branch would take."""
         own = self.arms.at(arm)
         item = own.size.astype(jnp.int32) if item is None else item
-        pairs = self.pairs and self.pairs.add(item, arm, rating)
-        return self._replace(arms=self.arms.with_part(arm, own.plus(rating)), pairs=pairs)
+        pairs = self.pairs and self.pairs.add(jnp.where(counted, item, _NO_ITEM), arm, rating)
+        return self._replace(arms=self.arms.with_part(arm, own.plus(rating, counted)), pairs=pairs)
 
 
 class ItemPrior(NamedTuple):
@@ -268,7 +272,7 @@ class PairedVoI(LabelValuation, Policy[PairedState]):
             return state.add(item, arm, reward)
         source = self._feedback_with(action, reward).source
         first, *others = (
-            lax.cond(source == number, lambda x: x.add(item, arm, reward), lambda x: x, ratings)
+            ratings.add(item, arm, reward, counted=source == number)
             for number, ratings in enumerate(_by_source(state), 1)
         )
         return first._replace(others=tuple(others))
