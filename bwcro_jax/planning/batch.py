@@ -93,6 +93,9 @@ class PilotedVoI(PairedVoI):
     def step(self, state: PairedState, key: Array, obs: Obs) -> tuple[PairedState, Array, Array]:
         return state, *super().step(_counted(state, self.weight * bool(state.others)), key, obs)[1:]
 
+    def committed(self, state: PairedState, obs: Obs) -> bool:
+        return True
+
     def greedy(self, state: PairedState, obs: Obs) -> Array:
         return super().greedy(_counted(state, self.weight * bool(state.others)), obs)
 
