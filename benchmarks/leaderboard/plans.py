@@ -155,7 +155,7 @@ def following_plans(data: Path) -> Section:
         parts += [f"### A unit of reward is worth {value:g}", table(header, rows)]
     text = paragraphs(
         "## Following a plan on real ratings",
-        f"`--only following_plans --tables DIR` draws {_PILOTS} pilots of each size from each "
+        f"`--only following_plans` draws {_PILOTS} pilots of each size from each "
         f"table, plans from each with {_PLAN_TRIALS} trials, and runs `plan.policy` {_RUNS} times "
         f"on the other items. T = {_HORIZON:,} and a label costs {_LABEL_COST}. Gains are money "
         "over keeping the pilot's leader, averaged over all pilots, ± a 95% interval. The ranges "
@@ -168,6 +168,9 @@ def following_plans(data: Path) -> Section:
         "The planner of commit `fdd40f1`, on the same pilots, takes the spread of a pilot's means "
         "as known and does not pair ratings.",
         *parts,
+        "The range for the gain can hold under 80% of outcomes where few plans buy, or where few "
+        "items are left. A plan does not know that 48 other items are all there are, and their "
+        "means stray from those of the population.",
     )
     targets = {
         "held": ("a plan's ranges hold at least 80% of its outcomes", ".0%", 0.8),

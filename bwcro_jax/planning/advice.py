@@ -190,7 +190,8 @@ class Advice:
             return self.stop_at
         held = round(question.believed.pooled(question.sources[source]).labels.min())
         # The pilot alone may rule some arms out. The last step leaves only one.
-        steps = orders.stopping_leads(question, source, np.r_[[0] * (held > 0), more[:-1]], held)
+        earlier = np.r_[[0] * (held > 0), more[more < more[-1]]]
+        steps = orders.stopping_leads(question, source, earlier, held)
         if steps.lead.all():
             steps.loc[len(steps)] = held + int(more[-1]), 0.0, source
         return orders.within_budget(question, steps, self.labels)
