@@ -12,7 +12,7 @@ from docs import build_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-DATA_SETS = ("spambase", "davidson", "alpaca_eval")
+DATA_SETS = ("spambase", "davidson", "alpaca_eval", "hanna")
 
 
 def blocks(page, language):
