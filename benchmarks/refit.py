@@ -94,7 +94,7 @@ def _ratings(rows: Rows, horizon: int, cost: list[float]) -> Keys:
 
     It gives a table of 0/1 ratings, and one of real ratings whose variances differ.
     """
-    envs, random = {}, np.random.default_rng(horizon)
+    envs, random = dict[str, bw.Env](), np.random.default_rng(horizon)
     for low, high, correlation, candidates in rows:
         ones = generated(low, high, correlation, candidates, seed=1)
         marks = ones + random.uniform(0, 1, candidates) * random.normal(size=ones.shape)

@@ -62,13 +62,16 @@ class Either(Batch):
 class PilotedVoI(PairedVoI):
     """`paired_voi` after `weight` other items, whose ratings had these moments.
 
-    They stand for a pilot and a prior. The state's counts leave them out.
+    They stand for a pilot and a prior. The state's counts leave them out. The pilot's own
+    counts and totals are kept for an agent's report.
     """
 
     means: Sequence[Finite]
     weight: Count
     variance: Positive
     correlation: Probability
+    pilot_labels: Sequence[Finite]
+    pilot_rewards: Sequence[Finite]
 
     def _stretch(self, state: PairedState) -> float:
         """Means are those of the problem's items, so the others count less as those run out."""

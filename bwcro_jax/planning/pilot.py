@@ -146,8 +146,7 @@ def read_ratings(table: TableLike, given_by: str | None, sources: Sources) -> Pi
         for name in by_source:
             if name not in sources:
                 raise InputError(f"{name!r} has a column, so give its price in labels' sources")
-        truth, *judges = by_source or [given_by]
-        source = _find_source(truth, sources)
+        source, judges = _find_source(next(iter(by_source), given_by), sources), [*by_source][1:]
         if source.bias_sd is not None:
             raise InputError("its source has a bias_sd, which hides how far the candidates differ")
         if len(names) > MAX_ARMS:

@@ -106,6 +106,8 @@ class Question:
             weight=max(round(np.mean(own / deviations**2)), 2),
             variance=float(noise.slope**2 * whole),
             correlation=float(max(1 - own / whole, 0)),
+            pilot_labels=net.pilot[0].labels.tolist(),
+            pilot_rewards=net.pilot[0].totals.tolist(),
         )
 
     @property

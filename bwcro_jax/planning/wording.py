@@ -161,7 +161,7 @@ def _steps(plan: Advice) -> list[str]:
     score = "average" if believed.is_real else "share of successes"
     lines = [
         f"To do it by hand{', with no judge' * bool(plan.question.judges)}, "
-        f"label every arm that is left{_from(name)}"
+        f"label every arm that is left{',' * bool(name)}{_from(name)}"
         f"{', on the same items' * bool(plan.problem.items)}. Drop an arm when its {score} is too "
         f"far behind the leader's, and stop when one is left."
         f"{' Counts and averages include the pilot.' * bool(believed.pilot)}"
@@ -181,7 +181,7 @@ def _judges(plan: Advice) -> list[str]:
     if not (names := " and ".join(plan.question.judges)):
         return []
     amount, margin = plan.judge_worth
-    verdict = "That is worth having." if amount > margin else "That is no clear gain: leave it out."
+    verdict = "That is worth having." if amount > margin else "It is unclear: you may leave it out."
     return [f"Using {names} adds {money(amount, margin)} to the gain. {verdict}"]
 
 

@@ -62,6 +62,7 @@ def test_a_plan_says_whether_a_judge_is_worth_using(tmp_path):
     agent = bw.Agent(good.policy, good.problem, horizon=20_000, cost=2)
     assert agent.act().source == "judge"
     agent.learn(1.5)
+    assert agent.report().labels.sum() == 4 * 12 + 1
     agent.save(tmp_path / "agent")
     assert bw.Agent.load(tmp_path / "agent").act() == agent.act()
 

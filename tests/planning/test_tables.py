@@ -113,7 +113,14 @@ def test_candidates_on_different_items_are_not_paired(asked):
 
 
 def test_a_pilot_stops_counting_once_every_item_is_rated():
-    policy = PilotedVoI(means=[5.0, 0.0], weight=50, variance=1.0, correlation=0.5)
+    policy = PilotedVoI(
+        means=[5.0, 0.0],
+        weight=50,
+        variance=1.0,
+        correlation=0.5,
+        pilot_labels=[50, 50],
+        pilot_rewards=[250, 0],
+    )
     problem = bw.Problem(arms=2, rewards="real", items=3)
     state = policy.init(problem)
     for arm, rating in [(0, 1.0), (0, 2.0), (0, 3.0), (1, 2.0), (1, 2.0), (1, 5.0)]:
@@ -125,7 +132,8 @@ def test_a_pilot_stops_counting_once_every_item_is_rated():
 
 def test_an_agent_with_the_policy_is_loaded_without_it(asked, tmp_path):
     question = asked(ratings(20))
-    agent = bw.Agent(question.adaptive, question.problem, horizon=10**5, cost=0.01)
+    policy = bw.policies.Budget(base=question.adaptive, max_labels=9)  # as "nothing" wraps it
+    agent = bw.Agent(policy, question.problem, horizon=10**5, cost=0.01)
     agent.act()
     agent.learn(1.5)
     agent.save(tmp_path / "agent")
@@ -141,7 +149,8 @@ def test_a_batch_runs_on_ratings_within_0_and_1(asked):
 
 @pytest.mark.slow
 def test_a_small_pilot_gets_a_warning_a_paired_policy_and_steps():
-    plan = bw.plan(**JOB, reward_value=20, pilot_table=ratings(10), trials=256)
+    tied = ratings(10) - ratings(10).mean(axis=0)
+    plan = bw.plan(**JOB, reward_value=20, pilot_table=tied, trials=256)
     text = " ".join(str(plan).split())
     assert (plan.way, plan.steps.labels_an_arm[0], plan.steps.lead.iloc[-1]) == ("voi", 10, 0)
     for words in (f"about {plan.more_items} more items", "paired_voi", "on the same items"):
@@ -151,8 +160,8 @@ def test_a_small_pilot_gets_a_warning_a_paired_policy_and_steps():
 @pytest.mark.slow
 def test_advice_from_small_pilots_holds_on_translators_ratings(shared):
     wmt = plans.real_tables(shared / "data")["WMT"]
-    found = [plans.follow(*plans.split(wmt, 20, seed), 0.05, seed) for seed in range(8)]
+    found = [plans.follow(*plans.split(wmt, 20, seed), 0.05, seed) for seed in range(30)]
     buying = [plan for plan in found if plan["buys"]]
     assert np.mean([plan["promise"] - plan["gain"] for plan in found]) < 890
-    assert np.mean([[plan["gain_held"], plan["labels_held"]] for plan in buying]) > 0.8
+    assert min(np.mean([p[key] for p in buying]) for key in ("gain_held", "labels_held")) > 0.8
     assert sum(p["hand_labels"] for p in buying) < 1.5 * sum(p["labels"] for p in buying)

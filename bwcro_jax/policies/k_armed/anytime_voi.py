@@ -36,7 +36,8 @@ class AnytimeVoI(VoI):
     leader_weight: NonNegative = 1.3
 
     def step(self, state: ArmStats, key: Array, obs: Obs) -> tuple[ArmStats, Array, Array]:
-        elapsed, shortest = self.commitment_ends(obs).astype(float), self.shortest
+        elapsed = self.commitment_ends(obs).astype(float)
+        shortest = jnp.asarray(self.shortest, float)
         ahead = self.lookahead * shortest * jnp.maximum(elapsed / shortest, 1) ** self.growth
         ahead = jnp.minimum(jnp.maximum(ahead, elapsed), MAX_HORIZON).astype(jnp.int32)
         return super().step(state, key, with_fields(obs, horizon=obs.t + ahead))
