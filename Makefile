@@ -43,9 +43,11 @@ benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed --out results/benchmark
 
 # Every kind is lowered. The engines are compared on a few k-armed and linear ones, and a wrapper.
+# The slowest tests, which `make test` runs too, are left to `make test-all` here.
+NOT_SLOWEST := not (folder_refuses or despite_ties or large_temporaries or the_comparison or waits_for)
 newest-check: | $(BIN)/uv
 	bash .ci/check-newest $(BIN) -m "not slow" \
-	    -k "not assembles and (not same_trials or thompson or dmr or budget)"
+	    -k "not assembles and (not same_trials or thompson or dmr or budget) and $(NOT_SLOWEST)"
 
 # A test that names its engine runs on the GPU. The processes share its memory.
 gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false

@@ -20,7 +20,7 @@ from bwcro_jax.spec.components import AnyPolicy, PolicyLike, build
 from bwcro_jax.spec.keys import SpecLike, importing_from, spec_table
 from bwcro_jax.sweep.grid import Grid
 from bwcro_jax.sweep.run import Workers, progress_bar, run
-from bwcro_jax.sweep.store.folder import MANIFEST
+from bwcro_jax.sweep.store.folder import MANIFEST, RESULT
 from bwcro_jax.tuning.files import policy_text
 from bwcro_jax.tuning.result import Tuned
 from bwcro_jax.tuning.scoring import Scorer
@@ -33,6 +33,7 @@ _Count = Annotated[int, Interval(ge=1, le=1_000_000)]
 _CANDIDATE_WORK = 2**28
 _FEWEST_TRIALS, _MOST_TRIALS = 16, 1024
 _FINALISTS = 6
+_POLICY_FILE = "tuned.toml"
 
 
 def _start(given: PolicyLike | None, table: Json, folder: Path) -> AnyPolicy:
@@ -100,7 +101,7 @@ def tune(
     if population * len(space.start) > limits.MAX_TUNED:
         raise InputError(f"the population's numbers are past the limit of {limits.MAX_TUNED:,}")
     if out is not None:
-        if Path(out, MANIFEST).exists() and not overwrite:
+        if not overwrite and any(Path(out, x).exists() for x in (MANIFEST, RESULT, _POLICY_FILE)):
             raise InputError(f"{out} holds a sweep; choose another folder, or --overwrite it")
         Path(out).mkdir(parents=True, exist_ok=True)
 
@@ -132,7 +133,7 @@ def tune(
     values = {key: value for key, (value,) in space.values(best[None]).items()}
     found = space.with_values(values)
     if out is not None:
-        write_atomically(Path(out, "tuned.toml"), policy_text(found).encode())
+        write_atomically(Path(out, _POLICY_FILE), policy_text(found).encode())
     fresh: Json = {"trials": 2 * population * trials, **table, "out": out, "overwrite": True}
     fresh |= {"policies": {"tuned": found, "start": space.policy}, "progress": progress}
     test = functools.partial(run, spec, **fresh, workers=workers, scheduler=scheduler)

@@ -86,7 +86,7 @@ def test_unequal_error_rates_are_corrected():
     agent = maker(bw.Problem(arms=2), labels=raters)()
     report = with_counts(agent, [2028, 3700], 10_000).report()  # 0.15 + 0.44·rate
     np.testing.assert_allclose(report.estimate, [0.12, 0.5], atol=0.002)
-    assert report.high[0] - report.low[0] == pytest.approx(2 * 1.96 * 0.00402 / 0.44, rel=0.03)
+    assert 1 <= (report.high[0] - report.low[0]) / (2 * 1.96 * 0.00402 / 0.44) < 1.1
 
 
 def test_no_number_of_labels_averages_a_bias_away():

@@ -59,7 +59,7 @@ CASES = {kind: _case(kind) for kind in bw.policies.KINDS} | {
 }
 
 
-LABELS = ("plain", "delayed", "noisy", "lost", "sources", "rounds")
+LABELS = ("plain", "delayed", "noisy", "lost", "sources", "rounds", "judged")
 
 
 def with_labels(case, name):
@@ -72,6 +72,9 @@ def with_labels(case, name):
         "crowd": bw.Source(price=0.3, delay=1, delay_law="uniform", lost=0.1, **errors),
         "expert": bw.Source(delay=3, delay_law="geometric"),
     }
+    is_binary = problem.rewards == "binary" and problem.reveals == "reward"
+    uneven = {"false_positive": 0.1, "false_negative": 0.3} if is_binary else {}
+    judge = bw.Source(price=0.1, delay=1, bias_sd=0.1)
     labels = {
         "plain": None,
         "delayed": bw.Labels(delay=3),
@@ -79,7 +82,10 @@ def with_labels(case, name):
         "lost": bw.Labels(lost=0.2),
         "sources": bw.Labels(sources=sources),
         "rounds": bw.Labels(rounds=3, delay=2),
+        "judged": bw.Labels(sources={"people": bw.Source(**uneven), "judge": judge}),
     }[name]
+    if name == "judged" and problem.reveals == "class":
+        return None
     problem = dataclasses.replace(problem, labels=labels)
     # Most policies take `rounds` only inside a wrapper that ends their order.
     options = policy, bw.policies.Budget(base=policy, max_labels=20, then="base")
