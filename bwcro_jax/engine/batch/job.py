@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bwcro_jax.compiler.codegen.memory import ALIGNMENT
+from bwcro_jax.compiler.cpu import aligned_zeros
 from bwcro_jax.compiler.tiles import Engine
 from bwcro_jax.engine.batch.kernels import Kernel, PerLane
 from bwcro_jax.engine.batch.sizing import Size
@@ -89,10 +91,10 @@ class Job:
 
 def aligned(array: np.ndarray) -> np.ndarray:
     """At the start of a cache line, so that all jobs on a CPU share it: JAX copies any other."""
-    if array.nbytes < _SHARED_BYTES or (array.flags.c_contiguous and not array.ctypes.data % 64):
+    in_place = array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT
+    if in_place or array.nbytes < _SHARED_BYTES:
         return array
-    memory = np.empty(array.nbytes + 64, np.uint8)
-    copy = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = aligned_zeros(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
